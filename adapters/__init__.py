@@ -1,0 +1,1 @@
+"""The outside world: wire formats, stores, models and agent hosts."""

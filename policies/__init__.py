@@ -1,0 +1,1 @@
+"""What to do with a conversation, with no I/O."""

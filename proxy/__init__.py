@@ -1,0 +1,1 @@
+"""The application: server, relay, background work and command line."""

@@ -1,0 +1,3 @@
+from trimtab.proxy.cli import main
+
+main(prog_name="trimtab")

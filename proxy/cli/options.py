@@ -1,0 +1,46 @@
+"""Flags that several commands share, turned into Settings."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from trimtab.adapters.store.database import StoreError
+from trimtab.proxy.settings import SettingsError, load_settings
+
+FLAGS = {
+    "upstream": ("URL", "Base URL of the provider. Default: OpenAI, and Anthropic for Messages."),
+    "messages_upstream": ("URL", "Base URL for Anthropic Messages traffic, if it has its own."),
+    "host": ("ADDRESS", "Address to listen on. Default: 127.0.0.1."),
+    "port": ("N", "Port to listen on; 0 takes a free one. Default: 8746."),
+    "mode": ("NAME", "conservative, normal or aggressive. Default: normal."),
+    "workers": ("N", "Number of processes. Default: 1."),
+    "state_dir": ("DIR", "Where state is kept. Default: the platform's data folder."),
+    "database": ("URL", "A PostgreSQL URL to use in place of SQLite."),
+    "config": ("FILE", "The settings file. Default: trimtab.toml in the state folder."),
+}
+STATE_FLAGS = ("state_dir", "database", "config")
+
+Command = Callable[..., Any]
+
+
+def with_settings(*names: str) -> Callable[[Command], Command]:
+    """Give a command the named flags and the state flags, and call it with `settings` in their place."""
+    flags = [name for name in FLAGS if name in names or name in STATE_FLAGS]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> Any:
+            given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+            try:
+                return command(settings=load_settings(**given), **arguments)
+            except (SettingsError, StoreError) as error:
+                raise click.ClickException(str(error)) from error
+
+        for name in reversed(flags):
+            metavar, summary = FLAGS[name]
+            click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=summary)(run)
+        return run
+
+    return decorate

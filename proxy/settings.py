@@ -1,0 +1,107 @@
+"""Every setting, from flags, TRIMTAB_* variables and a TOML file, in that order of precedence."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic_settings import SettingsError as SourceError
+
+from trimtab.policies.options import Options
+
+PREFIX = "TRIMTAB_"
+FILE_NAME = "trimtab.toml"
+
+ModeName = Literal["conservative", "normal", "aggressive"]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class SettingsError(Exception):
+    """A setting is wrong. The message names it."""
+
+
+class HelperSettings(Options):
+    """An OpenAI-compatible model for task estimates, summaries and memory extraction."""
+
+    base_url: HttpUrl
+    model: str
+    key_variable: str | None = None
+    timeout: PositiveFloat = 60
+
+
+class Route(Options):
+    """A further upstream, served under /via/NAME."""
+
+    upstream: HttpUrl
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True, frozen=True)
+
+    upstream: HttpUrl | None = None
+    messages_upstream: HttpUrl | None = None
+    routes: dict[str, Route] = {}
+    host: str = "127.0.0.1"
+    port: int = Field(8746, ge=0, le=65535)
+    workers: PositiveInt = 1
+    mode: ModeName = "normal"
+    state_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("trimtab", appauthor=False))
+    config: UserPath | None = None
+    database: str | None = Field(None, pattern=r"^postgres(ql)?://", repr=False)
+    helper: HelperSettings | None = None
+
+    @property
+    def file(self) -> Path:
+        return self.config or self.state_dir / FILE_NAME
+
+
+def load_settings(**flags: Any) -> Settings:
+    _refuse_unknown_variables()
+    try:
+        given = merged(EnvSettingsSource(Settings)(), flags)
+        located = Settings(**{name: given[name] for name in ("state_dir", "config") if name in given})
+        return Settings(**merged(_read(located.file, required=located.config is not None), given))
+    except ValidationError as error:
+        raise SettingsError(explain(error)) from error
+    except SourceError as error:
+        raise SettingsError(str(error)) from error
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """`base` with the values of `over`, table by table."""
+    result = dict(base)
+    for name, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(name), dict)
+        result[name] = merged(base[name], value) if both_tables else value
+    return result
+
+
+def explain(error: ValidationError) -> str:
+    """One line for each wrong setting. Values are left out, since a URL may hold a password."""
+    lines = []
+    for problem in error.errors():
+        name = ".".join(map(str, problem["loc"]))
+        unknown = problem["type"] == "extra_forbidden"
+        lines.append(f"unknown setting '{name}'" if unknown else f"setting '{name}': {problem['msg']}")
+    return "\n".join(lines)
+
+
+def _read(file: Path, required: bool) -> dict[str, Any]:
+    if not required and not file.exists():
+        return {}
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{file} is not UTF-8 text: save it as UTF-8") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"cannot read {file}: {error}") from error
+
+
+def _refuse_unknown_variables() -> None:
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX).lower().partition("__")[0]
+        if variable.startswith(PREFIX) and name not in Settings.model_fields:
+            raise SettingsError(f"unknown setting '{name}' in the variable {variable}")
