@@ -1,0 +1,1 @@
+"""The agents that trimtab can be installed into, and their configuration files."""

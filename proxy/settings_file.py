@@ -1,0 +1,31 @@
+"""Changes to the settings file that keep what its owner wrote."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from trimtab.adapters.hosts import files
+from trimtab.proxy.settings import SettingsError
+
+Change = Callable[[tomlkit.TOMLDocument], None]
+
+
+def edit_settings(file: Path, change: Change) -> None:
+    """Atomic and owner-only. Comments and line ends stay; if `change` raises, so does the whole file."""
+
+    def edit(text: str) -> str:
+        document = tomlkit.parse(text)
+        change(document)
+        return document.as_string()
+
+    try:
+        before = files.read(file) or ""
+        after = files.edited(before, edit)
+        if after != before:
+            files.write(file, after, mode=0o600)
+    except TOMLKitError as error:
+        raise SettingsError(f"cannot read {file}: {error}") from error
+    except files.HostError as error:
+        raise SettingsError(str(error)) from error

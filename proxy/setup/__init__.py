@@ -1,0 +1,1 @@
+"""Getting agents onto a gateway: installs, background processes, services and checks."""
