@@ -1,0 +1,1 @@
+"""Where memory is kept: SQL tables, the job queue and vector indexes."""

@@ -1,0 +1,106 @@
+"""What goes into memory, and what comes out."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+Role = Literal["user", "assistant", "tool"]
+Kind = Literal["turn", "fact", "relation", "summary", "procedure"]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A message, or a tool call followed by its result."""
+
+    role: Role
+    text: str
+    name: str = ""
+    time: float | None = None
+    """When it was said, if known. It is part of the turn's identity, so the time of storing does not belong here."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A verbatim turn or a part of a long one, or something that the helper model derived from turns."""
+
+    kind: Kind
+    text: str
+    time: float
+    role: Role = "assistant"
+    speaker: str = ""
+    category: str = ""
+    topic: str = ""
+    compressed: str = ""
+    keywords: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    context: str = ""
+    part: int = 0
+    """Which piece of its turn this is."""
+    id: int = 0
+    space: str = ""
+    position: int = 0
+    """A turn's place in its space, from 1. Derived entries have none."""
+    hits: int = 0
+    superseded_by: int | None = None
+
+    @property
+    def moment(self) -> datetime:
+        return datetime.fromtimestamp(self.time, UTC)
+
+    @property
+    def weekday(self) -> str:
+        return self.moment.strftime("%A")
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    entry: Entry
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Recollection:
+    """A block for the prompt, and the entries in it, best first."""
+
+    context: str
+    hits: list[Hit]
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    """An entry with what surrounds it. `history` holds the facts that it replaced, newest first."""
+
+    entry: Entry
+    sources: list[Entry]
+    links: list[Entry]
+    history: list[Entry]
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    name: str
+    tenant: str
+    label: str
+    entries: int
+    updated: float
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """The scope of whoever runs the gateway: every space, or every space of one tenant."""
+
+    tenant: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """`since` is inclusive and `until` exclusive. A speaker matches in any case."""
+
+    since: float | None = None
+    until: float | None = None
+    speaker: str | None = None
+    category: str | None = None
+    kind: Kind | None = None
+
+
+ANY = Filters()

@@ -1,0 +1,55 @@
+"""Removes key-like strings from text that is about to be stored."""
+
+import re
+
+REDACTED = "[redacted]"
+
+# Every pattern starts at a literal or at the start of a word and never backtracks far, so a scan is linear.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+    r"(?:(?:\s|\\[rn])*+(?:[A-Za-z-]{4,20}: [^\n\\]{1,100}|\d{1,6}[\t:|→]|[A-Za-z0-9+/=]{16,}+))*+"
+    r"(?:[\s\w+/=\\]{0,40}-----END [A-Z ]{0,40}-----)?"
+)
+_ISSUED = re.compile(
+    r"""(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:
+        (?:sk|rk|xai|pplx|gsk|glpat|pypi|tvly|whsec|xox[a-z]|xapp|trimtab)[-_](?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}+
+      | (?:gh[pousr]|github_pat)_\w{20,}+
+      | (?:hf|npm)_[A-Za-z0-9]{30,}+
+      | (?:AKIA|ASIA)[A-Z0-9]{16}\b
+      | (?:AIza|ya29\.)[\w-]{30,}+
+      | SG\.[\w-]{16,}+\.[\w-]{16,}+
+      | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,100}+:)[^\s/]{1,200}(?=@)")
+_WEBHOOK = re.compile(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]{20,}+")
+_AUTHORIZATION = re.compile(r"((?:[Bb]earer|Basic) )(?=[\w.~+/-]{0,80}[0-9=]|\w{1,80}[a-z][A-Z])[\w.~+/=-]{16,}+")
+_NAMED = re.compile(
+    r"""(?P<name>(?:(?P<password>pass(?:word|wd|phrase))|secret|token|credentials?
+                  |(?:api|access|secret|private|account|auth|master|signing|encryption)[_ -]?key)
+        \\?["']?(?:[ \t]{0,8}(?:=>|:=|[:=])[ \t]{0,8}|[ ]is:?[ ]|(?P<spaced>[ ]))(?P<quote>\\?["'`])?)
+        (?P<value>(?(quote)[^\n"'`\\]{4,500}+|[^\s"'`\\,;&]{4,500}+))""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# A variable, call, type or placeholder where a value might have stood.
+_CODE = re.compile(r"[$<{%\[(*/~]|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+[).:]*$")
+
+
+def redact(text: str) -> str:
+    """`text` without private keys, providers' tokens, and values that are labelled as secrets."""
+    text = _ISSUED.sub(REDACTED, _PRIVATE_KEY.sub(REDACTED, text))
+    for labelled in (_URL_PASSWORD, _WEBHOOK, _AUTHORIZATION):
+        text = labelled.sub(rf"\1{REDACTED}", text)
+    return _NAMED.sub(lambda match: match["name"] + REDACTED if _is_secret(match) else match[0], text)
+
+
+def _is_secret(match: re.Match[str]) -> bool:
+    value = match["value"]
+    if _CODE.match(value):
+        return False
+    has_digit = any(character.isdigit() for character in value)
+    if match["password"]:
+        assigned = match["quote"] or (match["name"].endswith("=") and match["password"].isupper())
+        return has_digit or bool(assigned and not match["spaced"])
+    return len(value) >= 12 and " " not in value and (has_digit or (len(value) >= 24 and "_" not in value))

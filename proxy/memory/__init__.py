@@ -1,0 +1,1 @@
+"""Long-term memory as a service: its background work and HTTP routes."""
