@@ -1,0 +1,103 @@
+"""What a call was after. JSON from a file looks like JSON from an API, so only the call can tell them apart."""
+
+import json
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from trimtab.policies.reduction.output import ToolOutput
+
+
+class Purpose(Enum):
+    READ = auto()  # prints a file, which the agent may go on to edit
+    SEARCH = auto()  # prints lines of files
+    OTHER = auto()
+    UNKNOWN = auto()  # the call is not in the request
+
+
+_COMMAND_KEYS = {"command", "commands", "cmd", "script", "code", "input", "chars", "keystrokes"}
+_PATTERN_KEYS = {"pattern", "regex", "query"}
+_PATH_KEY = re.compile(r"path|file", re.IGNORECASE)
+_READING_TOOL = re.compile(r"(?:^|[_.-])(?:read|view|cat|open)$|(?:read|view|open|get|show|load).{0,8}file", re.I)
+_FILE_NAME = re.compile(r"(?!https?:)[^\s@]{0,300}\.[A-Za-z]\w{0,9}")
+_LOG_NAME = re.compile(r"\.(?:log|out|output)(?:\.\d+)?$")
+
+_PRINTERS = {"cat", "bat", "batcat", "nl", "sed", "head", "tail", "tac", "awk", "jq", "yq", "get-content"}
+_PRINTERS_OF_NAMED_FILES = {"less", "more", "type", "gc", "view", "open", "json.tool"}  # mostly plain words too
+_SEARCHERS = {"grep", "egrep", "fgrep", "rg", "ag", "ack", "select-string"}
+_PROGRAMS = _PRINTERS | _PRINTERS_OF_NAMED_FILES | _SEARCHERS | {"show", "cat-file"}
+_SEPARATOR = re.compile(r"(\|\||&&|[|;\n])")
+_WORD = re.compile(r"[^\s\"'`()\[\],]+")
+_WRITES = re.compile(r"<<|(?<![2=-])>\s*[^\s&]")
+_READING_CODE = re.compile(r"open\(|read_?(?:text|bytes|[fF]ile)|getsource\(|Read(?:File|AllText)")
+
+
+def purpose_of(output: ToolOutput) -> Purpose:
+    """When in doubt a call counts as a read: that costs some tokens, and the other mistake costs a failed edit."""
+    if not output.call_name and not output.call_arguments:
+        return Purpose.UNKNOWN
+    try:
+        fields = list(_fields("command", json.loads(output.call_arguments)))
+    except (ValueError, RecursionError):
+        fields = [("command", _without_commentary(output))]
+    found = _of_command(" ".join(value for key, value in fields if key in _COMMAND_KEYS))
+    if found is not Purpose.OTHER:
+        return found
+    paths = [value for key, value in fields if _PATH_KEY.search(key) or _FILE_NAME.fullmatch(value)]
+    if paths and all(map(_LOG_NAME.search, paths)):
+        return Purpose.OTHER
+    if _READING_TOOL.search(output.call_name):
+        return Purpose.READ
+    keys = {key for key, _ in fields}
+    if "pattern" in keys or (paths and keys & _PATTERN_KEYS):
+        return Purpose.SEARCH
+    return Purpose.READ if paths else Purpose.OTHER
+
+
+def _fields(key: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _fields(key, item)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _fields(name, item)
+
+
+def _without_commentary(output: ToolOutput) -> str:
+    """An agent without tool calls puts its command in a fence; a script holds its commands as escaped strings."""
+    fenced = [] if output.call_name else output.call_arguments.split("```")[1::2]
+    return "\n".join(fenced) or output.call_arguments.replace("\\n", "\n")
+
+
+def _of_command(command: str) -> Purpose:
+    if _READING_CODE.search(command):
+        return Purpose.READ
+    found = Purpose.OTHER
+    parts = ["", *_SEPARATOR.split(command)]
+    for separator, part in zip(parts[::2], parts[1::2], strict=True):
+        words = _WORD.findall(part.lower())
+        names = [word.rpartition("/")[2].rpartition(">")[2].rpartition("=")[2] for word in words]
+        at = next((at for at, name in enumerate(names) if name in _PROGRAMS), None)
+        if at is None:
+            continue
+        files = [word.partition("<")[0] or word for word in words[at + 1 :] if "." in word or "/" in word]
+        files = [file for file in files if _FILE_NAME.fullmatch(file) and not file.startswith(".")]
+        if separator == "|" and at == 0:
+            continue  # filters another program's output
+        if names[at] in _SEARCHERS:
+            found = Purpose.SEARCH
+        elif _prints_file(names[at], words[at + 1 :], files, part):
+            return Purpose.READ
+    return found
+
+
+def _prints_file(program: str, operands: list[str], files: list[str], part: str) -> bool:
+    if files and all(map(_LOG_NAME.search, files)):
+        return False
+    if program == "show":
+        return any(":" in operand for operand in operands if not operand.startswith("-"))
+    if program in _PRINTERS_OF_NAMED_FILES:
+        return bool(files)
+    return not (program == "cat" and _WRITES.search(part.partition("cat")[2].partition("</")[0]))

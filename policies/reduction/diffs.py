@@ -1,0 +1,57 @@
+"""Oversized diffs keep every file's header, every hunk that fits the file's share, and all text around them."""
+
+import re
+from dataclasses import dataclass
+
+from trimtab.policies.reduction.content import is_diff
+from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.shares import fair_share
+
+_HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
+
+
+@dataclass(slots=True)
+class _Hunk:
+    start: int
+    end: int
+    chars: int
+
+
+def shorten_diff(draft: Draft) -> str:
+    if not is_diff(draft.text):
+        return draft.text
+    lines = draft.text.split("\n")
+    files = _hunks_by_file(lines)
+    share = fair_share([sum(hunk.chars for hunk in hunks) for hunks in files], draft.options.long_diff.keep_chars)
+    kept = [True] * len(lines)
+    for hunks in files:
+        room = share
+        for hunk in hunks:
+            if hunk.chars <= room:
+                room -= hunk.chars
+                continue
+            # A new file is one hunk. Its start says what it is.
+            at = hunk.start
+            while hunk is hunks[0] and (room := room - len(lines[at]) - 1) > 0:
+                at += 1
+            kept[at : hunk.end] = [False] * (hunk.end - at)
+    return draft.keep_lines(lines, kept, "diff lines")
+
+
+def _hunks_by_file(lines: list[str]) -> list[list[_Hunk]]:
+    files: list[list[_Hunk]] = []
+    at = 0
+    while at < len(lines):
+        start, header = at, _HUNK.match(lines[at])
+        at += 1
+        if not header:
+            continue
+        old, new = int(header[1] or 1), int(header[2] or 1)
+        while at < len(lines) and (old > 0 or new > 0) and (sign := lines[at][:1]) in " +-\\":
+            old -= sign in " -"
+            new -= sign in " +"
+            at += 1
+        if not files or files[-1][-1].end != start:
+            files.append([])
+        files[-1].append(_Hunk(start, at, sum(map(len, lines[start:at])) + at - start))
+    return files

@@ -1,0 +1,44 @@
+"""A result on its way through the passes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+from trimtab.policies.markers import marker
+from trimtab.policies.reduction.calls import Purpose
+from trimtab.policies.reduction.content import is_diff, is_source
+from trimtab.policies.reduction.options import ReductionOptions
+
+_MARKER_CHARS = 200  # leaving out less than this gains nothing
+
+
+@dataclass(slots=True)
+class Draft:
+    text: str
+    purpose: Purpose
+    options: ReductionOptions
+    ref: str
+    same_lines: bool = True  # whether line numbers in `text` are still those of the original
+
+    def quotes_files(self) -> bool:
+        """Whether an edit may be built from these lines, so that each must stay as it is."""
+        return self.purpose is Purpose.SEARCH or is_diff(self.text) or is_source(self.text)
+
+    def marker(self, what: str, first: int, last: int) -> str:
+        """The notice for something left out of the lines `first` to `last`, counted from 0."""
+        if self.same_lines:
+            what += f" (line {first + 1})" if first == last else f" (lines {first + 1}-{last + 1})"
+        return marker(what, self.ref)
+
+    def keep_lines(self, lines: list[str], kept: Iterable[bool], what: str) -> str:
+        """The kept lines, with a marker for each gap that is worth one."""
+        shown: list[str] = []
+        at = 0
+        for keep, run in groupby(kept):
+            stretch = lines[at : at + sum(1 for _ in run)]
+            if keep or sum(map(len, stretch)) + len(stretch) < _MARKER_CHARS:
+                shown += stretch
+            else:
+                shown.append(self.marker(f"{len(stretch)} of {len(lines)} {what}", at, at + len(stretch) - 1))
+            at += len(stretch)
+        return "\n".join(shown)
