@@ -1,11 +1,13 @@
 """What goes into memory, and what comes out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 Role = Literal["user", "assistant", "tool"]
 Kind = Literal["turn", "fact", "relation", "summary", "procedure"]
+STATEMENTS: tuple[Kind, ...] = ("fact", "relation")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +31,13 @@ class Entry:
     role: Role = "assistant"
     speaker: str = ""
     category: str = ""
-    topic: str = ""
+    topic: int = 0
+    """The id of the turn that opened its topic segment, once that is known."""
     compressed: str = ""
     keywords: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     context: str = ""
+    """What it is about: the helper model's note, or for a later part of a tool's output the call."""
     part: int = 0
     """Which piece of its turn this is."""
     id: int = 0
@@ -42,6 +46,19 @@ class Entry:
     """A turn's place in its space, from 1. Derived entries have none."""
     hits: int = 0
     superseded_by: int | None = None
+    """On a fact, what replaced it. On a turn or summary, what replaced a fact that it states."""
+    digest: str = ""
+    """Its identity within its space."""
+
+    @property
+    def is_history(self) -> bool:
+        return self.superseded_by is not None and self.kind in STATEMENTS
+
+    @property
+    def indexed_text(self) -> str:
+        """What the retrievers match."""
+        said = f"{self.speaker}: {self.text}" if self.speaker else self.text
+        return "\n".join(filter(None, (said, self.context, *self.keywords, *self.tags)))
 
     @property
     def moment(self) -> datetime:
@@ -100,7 +117,8 @@ class Filters:
     until: float | None = None
     speaker: str | None = None
     category: str | None = None
-    kind: Kind | None = None
+    kinds: tuple[Kind, ...] = ()
 
 
 ANY = Filters()
+Scope = Sequence[str] | Owner

@@ -1,12 +1,29 @@
 """The HTTP interface to a caller's own memory, under /trimtab/memory."""
 
+import io
+import json
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from trimtab.adapters.store.database import StoreError
+from trimtab.policies.helper import HelperError
+from trimtab.proxy.memory import transfer
+from trimtab.proxy.memory.dense import DenseError
+from trimtab.proxy.memory.schemas import MAX_ID, Addition, Body, Page, Question, Removal, described, explained
 from trimtab.proxy.memory.service import Memory
+
+MAX_BODY_BYTES = 2 << 20
+MAX_IMPORT_BYTES = 64 << 20
+JSON = "application/json"
+JSON_LINES = "application/x-ndjson"
 
 
 class Caller(Protocol):
@@ -18,5 +35,119 @@ class Caller(Protocol):
     def label(self) -> str: ...
 
 
+@dataclass(frozen=True, slots=True)
+class _Call:
+    memory: Memory
+    space: str
+    caller: Caller
+    request: Request
+    body: bytes
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body or b"{}")
+        except (ValueError, RecursionError) as error:
+            raise HTTPException(400, "the body is not valid JSON") from error
+
+
 def memory_routes(memory: Memory, identify: Callable[[Request], Awaitable[Caller]]) -> list[Route]:
-    return []
+    def route(method: str, path: str, handle: Callable[[_Call], Any]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            caller = await identify(request)
+            try:
+                if not caller.space:
+                    raise HTTPException(400, "memory belongs to a user: name one in the X-Trimtab-User header")
+                body = await _body(request, handle is _import) if method == "POST" else b""
+                answer = await run_in_threadpool(handle, _Call(memory, caller.space, caller, request, body))
+            except HTTPException as error:
+                return _error(error.status_code, error.detail)
+            except ValidationError as error:
+                return _error(400, explained(error))
+            except StoreError:
+                return _error(503, "the memory store is unavailable")
+            return answer if isinstance(answer, Response) else JSONResponse(answer)
+
+        return Route(f"/trimtab/memory/{path}", endpoint, methods=[method])
+
+    return [
+        route("POST", "add", _add),
+        route("POST", "search", _search),
+        route("GET", "list", _list),
+        route("GET", "entries/{id:int}", _show),
+        route("POST", "forget", _forget),
+        route("GET", "export", _export),
+        route("POST", "import", _import),
+        route("POST", "consolidate", _consolidate),
+    ]
+
+
+def _add(call: _Call) -> Any:
+    turns = Addition.model_validate(call.json()).turns
+    added, complete = call.memory.add(call.space, turns, tenant=call.caller.tenant, label=call.caller.label)
+    return {"ids": [entry.id for entry in added], "indexed": complete}
+
+
+def _search(call: _Call) -> Any:
+    asked = Question.model_validate(call.json())
+    found = call.memory.recall([call.space], asked.query, asked.max_tokens, asked.filters, retriever=asked.retriever)
+    return {"context": found.context, "results": [described(hit.entry) | {"score": hit.score} for hit in found.hits]}
+
+
+def _list(call: _Call) -> Any:
+    page = Page.model_validate(dict(call.request.query_params))
+    return {"entries": list(map(described, call.memory.entries([call.space], page.limit, page.before, page.filters)))}
+
+
+def _show(call: _Call) -> Any:
+    if not (detail := call.memory.detail([call.space], min(call.request.path_params["id"], MAX_ID))):
+        raise HTTPException(404, "this user's memory has no such entry")
+    related = {"sources": detail.sources, "links": detail.links, "history": detail.history}
+    return described(detail.entry) | {name: list(map(described, entries)) for name, entries in related.items()}
+
+
+def _forget(call: _Call) -> Any:
+    ids, scope = Removal.model_validate(call.json()).ids, [call.space]
+    return {"forgotten": call.memory.forget_all(scope) if ids is None else call.memory.forget(scope, ids)}
+
+
+def _export(call: _Call) -> Any:
+    return StreamingResponse(transfer.export(call.memory.store, [call.space], with_spaces=False), media_type=JSON_LINES)
+
+
+def _import(call: _Call) -> Any:
+    try:
+        records = transfer.parse(io.TextIOWrapper(io.BytesIO(call.body), "utf-8-sig"), call.space)
+    except UnicodeDecodeError as error:
+        raise HTTPException(400, "the body is not UTF-8 text") from error
+    except transfer.TransferError as error:
+        raise HTTPException(400, str(error)) from error
+    call.memory.store.open_space(call.space, call.caller.tenant, call.caller.label)
+    return {"imported": transfer.restore(call.memory.store, records)}
+
+
+def _consolidate(call: _Call) -> Any:
+    Body.model_validate(call.json())
+    try:
+        call.memory.consolidate([call.space])
+    except HelperError as error:
+        raise HTTPException(502, f"{error}; the work stays queued") from error
+    except DenseError as error:
+        raise HTTPException(502, "the embedder or the vector index failed; the work stays queued") from error
+    return {"entries": sum(space.entries for space in call.memory.spaces([call.space]))}
+
+
+async def _body(request: Request, is_import: bool) -> bytes:
+    """A web page cannot send these content types to another origin without its consent."""
+    wanted, limit = (JSON_LINES, MAX_IMPORT_BYTES) if is_import else (JSON, MAX_BODY_BYTES)
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in (JSON, wanted):
+        raise HTTPException(415, f"the content type must be {wanted}")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise HTTPException(413, f"the body is larger than {limit >> 20} MiB: send it in parts")
+    return bytes(body)
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse({"error": {"message": message, "type": "trimtab_error"}}, status)

@@ -1,15 +1,34 @@
 """Long-term memory, as the gateway, the command line and the inspector use it."""
 
-from collections.abc import Callable, Sequence
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from trimtab.adapters.store.database import Database
+from trimtab.adapters.memory.queue import Queue, Stage
+from trimtab.adapters.memory.reader import StoredSpace
+from trimtab.adapters.memory.store import Store
+from trimtab.adapters.store.database import Database, StoreError
 from trimtab.policies.helper import HelperModel
-from trimtab.policies.memory.model import ANY, Detail, Entry, Filters, Hit, Owner, Space, Turn
-from trimtab.policies.memory.options import MemoryOptions
+from trimtab.policies.memory.block import pack
+from trimtab.policies.memory.intake import digest, entries_of, one_line
+from trimtab.policies.memory.model import ANY, Detail, Entry, Filters, Hit, Recollection, Scope, Space, Turn
+from trimtab.policies.memory.options import MemoryOptions, Retriever
+from trimtab.policies.memory.segmentation import worth_extracting
 from trimtab.policies.tokens import CountTokens
+from trimtab.proxy.memory.dense import Dense
+from trimtab.proxy.memory.search import Search
+from trimtab.proxy.memory.stages import Stages
+from trimtab.proxy.memory.worker import POLL_SECONDS, Worker
 
-Scope = Sequence[str] | Owner
+# Entries to a transaction: SQLite has one writer, and requests wait for it.
+WRITTEN_AT_ONCE = 200
+OBJECTIVE_CHARACTERS = 300
+# How long the background leaves an entry to the caller that is embedding it.
+HEAD_START_SECONDS = 60
 
 
 class Memory:
@@ -24,35 +43,187 @@ class Memory:
         count: CountTokens,
     ) -> None:
         self.options = options
+        self.store = Store(database)
+        self._queue = Queue(database)
+        self._dense = Dense(self.store, options, state_dir / "vectors")
+        self._search = Search(self.store, self._dense, options)
+        stages = Stages(self.store, self._queue, self._dense, options, helper_for, count)
+        self._worker = Worker(self._queue, stages, self._do_chores)
+        self._has_helper = helper_for is not None
+        self._count = count
+        self._hits: Counter[int] = Counter()
+        self._hits_lock = threading.Lock()
+        self._chores_done = 0.0
 
     def start(self) -> None:
         """Start the background work."""
+        self._worker.start()
 
     def close(self) -> None:
-        """Stop the background work."""
+        self._worker.stop()
+        with suppress(StoreError):
+            self._save_hits()
+        self._dense.close()
 
     def remember(
         self, space: str, turns: Sequence[Turn], *, tenant: str = "", label: str = "", task: str | None = None
     ) -> None:
-        raise NotImplementedError
+        """Store turns that left a prompt. `task` is the objective, if they are a whole finished task."""
+        stored = self.store.open_space(space, tenant, label)
+        parts = list(entries_of(turns, time.time()))
+        self._write(stored, parts, by_request=False)
+        if task and parts and self._has_helper:
+            self._queue_task(stored, one_line(task, OBJECTIVE_CHARACTERS), parts)
+        self._worker.wake()
+
+    def add(self, space: str, turns: Sequence[Turn], *, tenant: str = "", label: str = "") -> tuple[list[Entry], bool]:
+        """Store turns at a user's request. Gives the new entries, and whether every retriever in use can find them."""
+        stored = self.store.open_space(space, tenant, label)
+        parts = list(entries_of(turns, time.time()))
+        added = self._write(stored, parts, by_request=True)
+        ids = self._ids_of(stored, [entry for turn in parts for entry in turn])
+        complete = not self._dense.enabled or len(self._dense.vectors(stored, ids)) == len(ids)
+        self._worker.wake()
+        return added, complete
 
     def context(
         self, spaces: Sequence[str], query: str, max_tokens: int, *, present: Callable[[str], bool], strict: bool
     ) -> str:
-        raise NotImplementedError
+        """The block for a prompt, or "". `strict` keeps only what is clearly relevant, and waits for no model."""
+        return self.recall(spaces, query, max_tokens, present=present, strict=strict).context
 
-    def search(self, scope: Scope, query: str, limit: int = 20, filters: Filters = ANY) -> list[Hit]:
-        raise NotImplementedError
+    def recall(
+        self,
+        scope: Scope,
+        query: str,
+        max_tokens: int,
+        filters: Filters = ANY,
+        *,
+        present: Callable[[str], bool] = lambda text: False,
+        strict: bool = False,
+        retriever: Retriever | None = None,
+    ) -> Recollection:
+        """Like `context`, with the entries that the block shows. Each of them counts a hit."""
+        hits = self._search.find(self.store.spaces(scope), query, filters, strict, retriever) if max_tokens > 0 else []
+        recollection = pack(hits, max_tokens, self._count, present)
+        with self._hits_lock:
+            self._hits.update(hit.entry.id for hit in recollection.hits)
+        return recollection
+
+    def search(
+        self, scope: Scope, query: str, limit: int = 20, filters: Filters = ANY, retriever: Retriever | None = None
+    ) -> list[Hit]:
+        return self._search.find(self.store.spaces(scope), query, filters, False, retriever)[:limit]
 
     def entries(self, scope: Scope, limit: int = 50, before: int | None = None, filters: Filters = ANY) -> list[Entry]:
         """Newest first. `before` is the id that ended the last page."""
-        raise NotImplementedError
+        with self.store.read(self.store.spaces(scope), filters) as reader:
+            return reader.page(limit, before)
 
     def detail(self, scope: Scope, entry_id: int) -> Detail | None:
-        raise NotImplementedError
-
-    def forget(self, scope: Scope, ids: Sequence[int]) -> int:
-        raise NotImplementedError
+        with self.store.read(self.store.spaces(scope)) as reader:
+            if not (found := reader.get([entry_id])):
+                return None
+            history: list[Entry] = []
+            replaced = found
+            while replaced := [one for one in reader.replaced_by(one.id for one in replaced) if one.id != entry_id]:
+                history += replaced
+            sources = reader.get(other for _, other in reader.edges("source", [entry_id]))
+            links = reader.get(other for _, other in reader.edges("link", [entry_id]))
+        return Detail(found[0], sources, links, sorted(history, key=lambda entry: (-entry.time, -entry.id)))
 
     def spaces(self, scope: Scope) -> list[Space]:
-        raise NotImplementedError
+        """Those that hold anything, the most recently written first."""
+        stored = self.store.spaces(scope)
+        return [Space(one.name, one.tenant, one.label, one.entries, one.updated) for one in stored if one.entries]
+
+    def forget(self, scope: Scope, ids: Sequence[int]) -> int:
+        """Remove entries and all that was derived from them. Gives the number removed."""
+        spaces = self.store.spaces(scope)
+        with self.store.read(spaces) as reader:
+            holding = {entry.space for entry in reader.get(ids)}
+        total = 0
+        for space in (space for space in spaces if space.name in holding):
+            with self.store.write(space) as writer:
+                removed = writer.forget(ids)
+            self._dense.erase(space, removed)
+            total += len(removed)
+        return total
+
+    def forget_all(self, scope: Scope) -> int:
+        total = 0
+        for space in self.store.spaces(scope):
+            while page := self.entries([space.name], 5 * WRITTEN_AT_ONCE):
+                total += self.forget([space.name], [entry.id for entry in page])
+        return total
+
+    def consolidate(self, scope: Scope) -> None:
+        """Do now all that the background would do once these spaces are idle. Raises HelperError or DenseError."""
+        self._adopt_embedder()
+        self._worker.drain([space.id for space in self.store.spaces(scope)])
+
+    def backlog(self, scope: Scope) -> dict[Stage, int]:
+        """The number of jobs that wait for each stage."""
+        waiting = self._queue.backlog(space.id for space in self.store.spaces(scope))
+        return {stage: jobs for stage, jobs in waiting.items() if stage != "embed" or self._dense.enabled}
+
+    def _write(self, space: StoredSpace, turns: Sequence[Sequence[Entry]], by_request: bool) -> list[Entry]:
+        extractable = {entry.digest for parts in turns for entry in worth_extracting(parts)}
+        added: list[Entry] = []
+        for batch in _batches(turns):
+            with self.store.write(space) as writer:
+                if new := writer.add(batch, revive=by_request):
+                    writer.touch()
+                    writer.enqueue("embed", (entry.id for entry in new), HEAD_START_SECONDS if by_request else 0)
+                    writer.enqueue("link", (entry.id for entry in new if entry.role != "tool"))
+                    writer.enqueue("segment", (entry.id for entry in new if entry.digest in extractable))
+            added += new
+        return added
+
+    def _ids_of(self, space: StoredSpace, entries: Sequence[Entry]) -> list[int]:
+        with self.store.read([space]) as reader:
+            return sorted(reader.ids_of([entry.digest for entry in entries]).values())
+
+    def _queue_task(self, space: StoredSpace, objective: str, turns: Sequence[Sequence[Entry]]) -> None:
+        steps = {entry.digest: entry for parts in turns for entry in worth_extracting(parts)}
+        identity = digest("procedure", *steps)
+        ids = self._ids_of(space, list(steps.values()))
+        with self.store.write(space) as writer:
+            if len(ids) == len(steps) and not writer.known([identity]):
+                payload = json.dumps({"objective": objective, "turns": ids, "digest": identity})
+                writer.enqueue("distill", ids[-1:], payload=payload)
+
+    def _do_chores(self) -> None:
+        now, last = time.time(), self._chores_done
+        if now - last < POLL_SECONDS:
+            return
+        if not last:
+            self._adopt_embedder()
+        self._save_hits()
+        # Other processes' clocks and transactions may lag.
+        self._dense.refresh(last - POLL_SECONDS)
+        self._chores_done = now
+
+    def _adopt_embedder(self) -> None:
+        for space in self.store.embedded_otherwise(self._dense.name) if self._dense.enabled else ():
+            with self.store.write(space) as writer:
+                writer.adopt(self._dense.name)
+
+    def _save_hits(self) -> None:
+        """Counted in memory first, so that a search never waits for a write."""
+        with self._hits_lock:
+            hits, self._hits = self._hits, Counter()
+        if hits:
+            self.store.count_hits(hits)
+
+
+def _batches(turns: Iterable[Sequence[Entry]]) -> Iterator[list[Entry]]:
+    """A turn's parts stay together, since they are found by their consecutive positions."""
+    batch: list[Entry] = []
+    for parts in turns:
+        batch += parts
+        if len(batch) >= WRITTEN_AT_ONCE:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

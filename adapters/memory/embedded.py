@@ -1,0 +1,84 @@
+"""Qdrant's embedded engine. A shard admits one process, so each process takes the first shard that is free."""
+
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import qdrant_edge as edge
+from filelock import BaseFileLock, FileLock, Timeout
+
+from trimtab.adapters.memory.index import MARKER, VECTOR, Changes, keyword_conditions, point_id, split_id
+from trimtab.policies.memory.model import Filters
+
+
+class EmbeddedIndex:
+    def __init__(self, folder: Path, name: str, size: int) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = threading.Lock()
+        for slot in count():
+            path = folder / f"{name}-{slot}"
+            with suppress(Timeout):
+                self._claim = _claim(path)
+                self._claim.acquire()
+                break
+        try:
+            self._shard = edge.EdgeShard.load(str(path))
+        except Exception:
+            # New or damaged: either way it fills from the SQL store.
+            self._shard = _create(path, size)
+
+    def versions(self, spaces: Sequence[int]) -> dict[int, int]:
+        with self._lock:
+            markers = self._shard.retrieve([point_id(space, MARKER) for space in spaces], True, False)
+        return {split_id(marker.id)[0]: marker.payload["version"] for marker in markers if marker.payload}
+
+    def apply(self, space: int, changes: Changes) -> None:
+        points = [
+            edge.Point(point_id(space, one.entry_id), {VECTOR: one.vector}, one.payload(space)) for one in changes.added
+        ]
+        marker = edge.Point(point_id(space, MARKER), {}, {"version": changes.version})
+        with self._lock:
+            self._shard.update(edge.UpdateOperation.upsert_points(points))
+            self._shard.update(edge.UpdateOperation.delete_points([point_id(space, one) for one in changes.removed]))
+            self._shard.update(edge.UpdateOperation.upsert_points([marker]))
+
+    def search(self, spaces: Sequence[int], vector: Sequence[float], filters: Filters, limit: int) -> dict[int, float]:
+        must: list[edge.ConditionType] = [
+            edge.FieldCondition(field, match=edge.MatchAny(values))
+            for field, values in keyword_conditions(spaces, filters).items()
+        ]
+        if filters.since is not None or filters.until is not None:
+            must.append(edge.FieldCondition("time", range=edge.RangeFloat(gte=filters.since, lt=filters.until)))
+        request = edge.SearchRequest(edge.Query.Nearest(list(vector), VECTOR), limit, filter=edge.Filter(must=must))
+        with self._lock:
+            return {split_id(point.id)[1]: point.score for point in self._shard.search(request)}
+
+    def close(self) -> None:
+        with self._lock:
+            self._shard.close()
+            self._claim.release()
+
+
+def discard_idle_shards(folder: Path) -> None:
+    """A shard that no process has open cannot follow a deletion, so it goes. It is rebuilt when next needed."""
+    for path in filter(Path.is_dir, folder.glob("*")):
+        with suppress(Timeout, FileNotFoundError), _claim(path):
+            shutil.rmtree(path)
+
+
+def _claim(shard: Path) -> BaseFileLock:
+    return FileLock(f"{shard}.lock", blocking=False, thread_local=False, mode=0o600)
+
+
+def _create(path: Path, size: int) -> edge.EdgeShard:
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(mode=0o700)
+    config = edge.EdgeConfig({VECTOR: edge.EdgeVectorParams(size, edge.Distance.Cosine)}, max_search_threads=1)
+    shard = edge.EdgeShard.create(str(path), config)
+    for field in ("space", "speaker", "category", "kind"):
+        shard.update(edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword))
+    shard.update(edge.UpdateOperation.create_field_index("time", edge.PayloadSchemaType.Float))
+    return shard

@@ -1,0 +1,74 @@
+"""Text embeddings, from sentence-transformers or from an OpenAI-compatible endpoint."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import httpx2
+
+QUERY_SECONDS = 3
+BATCH_SECONDS = 60
+
+
+class Embedder(Protocol):
+    """Thread-safe. Vectors have length 1."""
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
+
+    def embed_query(self, text: str) -> list[float]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalEmbedder:
+    def __init__(self, model: str) -> None:
+        import torch
+        from sentence_transformers import SentenceTransformer
+
+        # The other cores belong to the requests.
+        torch.set_num_threads(1)
+        try:
+            self._model = SentenceTransformer(model, local_files_only=True)
+        except (OSError, ValueError):
+            self._model = SentenceTransformer(model)
+        # The first call configures the tokenizer, which two threads must not do at once.
+        self.embed_query("ready")
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        vectors = self._model.encode_document(list(texts), batch_size=8, show_progress_bar=False)
+        return [_unit(vector) for vector in vectors.tolist()]
+
+    def embed_query(self, text: str) -> list[float]:
+        return _unit(self._model.encode_query(text, show_progress_bar=False).tolist())
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+
+class RemoteEmbedder:
+    def __init__(self, base_url: str, model: str, key: str | None) -> None:
+        self._client = httpx2.Client(base_url=base_url, headers={"authorization": f"Bearer {key}"} if key else {})
+        self._model = model
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        return self._request(texts, BATCH_SECONDS)
+
+    def embed_query(self, text: str) -> list[float]:
+        return self._request([text], QUERY_SECONDS)[0]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _request(self, texts: Sequence[str], timeout: float) -> list[list[float]]:
+        response = self._client.post("embeddings", json={"model": self._model, "input": list(texts)}, timeout=timeout)
+        if not response.is_success:
+            raise ValueError(f"the embedding endpoint answered HTTP {response.status_code}")
+        vectors = {item["index"]: item["embedding"] for item in response.json()["data"]}
+        return [_unit(vectors[index]) for index in range(len(texts))]
+
+
+def _unit(vector: Sequence[float]) -> list[float]:
+    length = math.hypot(*vector)
+    if not 0 < length < math.inf:
+        raise ValueError("the embedding model gave an empty or invalid vector")
+    return [value / length for value in vector]

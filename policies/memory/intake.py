@@ -1,0 +1,73 @@
+"""Turns become entries: cleaned, redacted, and cut into parts that fit an embedding model and a small budget."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from trimtab.policies.memory.block import without_blocks
+from trimtab.policies.memory.model import Entry, Turn
+from trimtab.policies.redaction import redact
+
+PART_CHARACTERS = 800
+CALL_CHARACTERS = 100
+NAME_CHARACTERS = 64
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_BREAKS = ("\n\n", "\n", ". ", "。", ", ", " ")
+
+
+def storable(text: str) -> str:
+    """PostgreSQL takes no NUL, and UTF-8 no lone surrogate."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def cleaned(text: str) -> str:
+    return redact(without_blocks(storable(text))).strip()
+
+
+def one_line(text: str, limit: int = NAME_CHARACTERS) -> str:
+    return " ".join(cleaned(text).split())[:limit]
+
+
+def digest(*fields: object) -> str:
+    return hashlib.blake2b(repr(fields).encode(), digest_size=16).hexdigest()
+
+
+def entries_of(turns: Sequence[Turn], now: float) -> Iterator[list[Entry]]:
+    """The parts of each turn that says anything."""
+    said: Counter[str] = Counter()
+    for turn in turns:
+        text, speaker = cleaned(turn.text), one_line(turn.name)
+        if not text:
+            continue
+        is_tool = turn.role == "tool"
+        identity = digest(turn.role, speaker, text, None if turn.time is None else float(turn.time))
+        # Saying something again can undo what was said in between. The same output again adds nothing.
+        said[identity] += not is_tool
+        call = " ".join(text[:CALL_CHARACTERS].partition("\n")[0].split())
+        yield [
+            Entry(
+                kind="turn",
+                text=piece,
+                time=now if turn.time is None else turn.time,
+                role=turn.role,
+                speaker=speaker,
+                category="tool" if is_tool else "message",
+                context=call if is_tool and part else "",
+                part=part,
+                digest=digest(identity, said[identity], part),
+            )
+            for part, piece in enumerate(_parts(text))
+        ]
+
+
+def _parts(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > PART_CHARACTERS:
+        limit = start + PART_CHARACTERS
+        found = ((text.rfind(mark, start + PART_CHARACTERS // 2, limit), mark) for mark in _BREAKS)
+        end = next((at + len(mark) for at, mark in found if at >= 0), limit)
+        yield text[start:end]
+        start = end
+    yield text[start:]

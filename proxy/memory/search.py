@@ -1,0 +1,102 @@
+"""Gathers candidates from both retrievers, and has them ranked."""
+
+import time
+from collections.abc import Sequence
+
+from trimtab.adapters.memory.reader import Reader, StoredSpace
+from trimtab.adapters.memory.store import Store
+from trimtab.policies.memory import cues, ranking
+from trimtab.policies.memory.block import without_blocks
+from trimtab.policies.memory.evolution import Neighbour
+from trimtab.policies.memory.intake import storable
+from trimtab.policies.memory.model import Entry, Filters, Hit
+from trimtab.policies.memory.options import MemoryOptions, Retriever
+from trimtab.policies.memory.ranking import Candidate, Query
+from trimtab.policies.memory.segmentation import cosine
+from trimtab.policies.memory.terms import overlap, rarity, terms
+from trimtab.proxy.memory.dense import Dense
+
+QUERY_CHARACTERS = 8_000
+# How many entries each retriever offers, and how many of them bring their neighbouring turns or links along.
+CANDIDATES = 150
+WITH_NEIGHBOURS = 40
+WITH_LINKS = 5
+
+
+class Search:
+    def __init__(self, store: Store, dense: Dense, options: MemoryOptions) -> None:
+        self._store = store
+        self._dense = dense
+        self._options = options
+
+    def find(
+        self, spaces: Sequence[StoredSpace], text: str, filters: Filters, strict: bool, retriever: Retriever | None
+    ) -> list[Hit]:
+        """Best first. `strict` keeps only what is relevant by itself, and waits for no model."""
+        text = _trimmed(text)
+        if not text or not any(space.entries for space in spaces):
+            return []
+        retriever = retriever or self._options.retriever
+        found = None if retriever == "bm25" else self._dense.search(spaces, text, filters, CANDIDATES, wait=not strict)
+        cosines = found or {}
+        with self._store.read(spaces, filters) as reader:
+            wanted = [] if retriever == "embedding" and found is not None else ranking.query_terms(text)
+            rarities, matching = _by_keywords(reader, wanted, CANDIDATES)
+            query = Query(text, rarities, cues.spans(text, time.time()))
+            dated = reader.during(query.spans, CANDIDATES)
+            candidates = reader.candidates({*matching, *cosines, *dated})
+            candidates += _around(reader, candidates, {*matching[:WITH_NEIGHBOURS], *list(cosines)[:WITH_NEIGHBOURS]})
+            hits = ranking.rank(query, candidates, cosines)
+            if strict:
+                relevant = ranking.relevant(query, candidates, cosines, self._options.min_similarity)
+                hits = [hit for hit in hits if hit.entry.id in relevant]
+            return ranking.with_links(hits, _leads(reader, hits, follow_links=not strict))
+
+    def neighbours(self, space: StoredSpace, entry: Entry, filters: Filters, limit: int) -> list[Neighbour]:
+        """The current entries that are most like this one, nearest first."""
+        own = set(terms(entry.text))
+        vector = self._dense.vectors(space, [entry.id]).get(entry.id)
+        cosines = (vector and self._dense.search([space], vector, filters, 2 * limit)) or {}
+        with self._store.read([space], filters) as reader:
+            _, matching = _by_keywords(reader, ranking.query_terms(entry.text), 2 * limit)
+            others = [one for one in reader.get({*matching, *cosines} - {entry.id}) if not one.is_history]
+            if vector:
+                rest = reader.vectors(self._dense.name, set(matching) - cosines.keys())
+                cosines |= {other: cosine(vector, theirs) for other, theirs in rest.items()}
+        found = [Neighbour(one, cosines.get(one.id), overlap(own, set(terms(one.text)))) for one in others]
+        return sorted(found, key=lambda one: -one.overlap - (one.cosine or 0))[:limit]
+
+
+def _trimmed(text: str) -> str:
+    half = QUERY_CHARACTERS // 2
+    text = without_blocks(text)
+    return storable(text if len(text) <= QUERY_CHARACTERS else f"{text[:half]}\n{text[-half:]}").strip()
+
+
+def _by_keywords(reader: Reader, wanted: Sequence[str], limit: int) -> tuple[dict[str, float], list[int]]:
+    holders = reader.holders(wanted)
+    total = sum(space.entries for space in reader.spaces)
+    rarities = {term: rarity(count, total) for term, count in holders.items()}
+    return rarities, reader.matching(holders, rarities, limit)
+
+
+def _around(reader: Reader, candidates: Sequence[Candidate], seeds: set[int]) -> list[Candidate]:
+    turns = [candidate.entry for candidate in candidates if candidate.entry.position]
+    near = {(turn.space, turn.position + step) for turn in turns if turn.id in seeds for step in ranking.NEIGHBOURS}
+    known = {(turn.space, turn.position) for turn in turns}
+    return reader.at_positions(place for place in near - known if place[1] > 0)
+
+
+def _leads(reader: Reader, hits: Sequence[Hit], follow_links: bool) -> list[tuple[int, Entry]]:
+    """What the best hits link to, and what corrects any hit."""
+    pairs = reader.edges("link", (hit.entry.id for hit in hits[:WITH_LINKS])) if follow_links and hits else []
+    pairs += [(hit.entry.id, hit.entry.superseded_by) for hit in hits if hit.entry.superseded_by]
+    leads: list[tuple[int, Entry]] = []
+    followed: set[tuple[int, int]] = set()
+    while pairs := sorted(set(pairs) - followed):
+        followed.update(pairs)
+        targets = {entry.id: entry for entry in reader.get(target for _, target in pairs)}
+        reached = [(origin, targets[target]) for origin, target in pairs if target in targets]
+        leads += reached
+        pairs = [(origin, one.superseded_by) for origin, one in reached if one.is_history and one.superseded_by]
+    return leads

@@ -1,0 +1,147 @@
+"""Export and import, as JSON Lines with one entry to a line."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from trimtab.adapters.memory.reader import EdgeKind, StoredSpace
+from trimtab.adapters.memory.store import Store
+from trimtab.policies.memory.intake import digest, one_line, storable
+from trimtab.policies.memory.model import Entry, Kind, Role, Scope
+from trimtab.policies.redaction import redact
+from trimtab.proxy.memory.schemas import Body, EntryId, Moment, Name, described, explained
+
+AT_ONCE = 200
+EDGES: dict[EdgeKind, str] = {"source": "sources", "link": "links", "seen": "seen"}
+
+_Text = Annotated[str, Field(max_length=10_000)]
+
+
+class TransferError(Exception):
+    """A file cannot be imported. The message names the line."""
+
+
+class Record(Body):
+    text: _Text
+    kind: Kind = "turn"
+    role: Role = "user"
+    time: Moment | None = None
+    weekday: str = ""
+    speaker: Name = ""
+    category: Name = "message"
+    compressed: _Text = ""
+    keywords: tuple[Name, ...] = ()
+    tags: tuple[Name, ...] = ()
+    context: _Text = ""
+    part: int = Field(0, ge=0, lt=2**31)
+    hits: int = Field(0, ge=0, lt=2**30)
+    digest: str = Field("", pattern="^([0-9a-f]{32})?$")
+    space: Name = ""
+    tenant: Name = ""
+    label: Name = ""
+    # These refer to each other within the file.
+    id: EntryId | None = None
+    topic: int = 0
+    superseded_by: EntryId | None = None
+    sources: tuple[EntryId, ...] = ()
+    links: tuple[EntryId, ...] = ()
+    seen: tuple[EntryId, ...] = ()
+
+    def entry(self, now: float) -> Entry:
+        text, compressed, context = (redact(storable(one)) for one in (self.text, self.compressed, self.context))
+        said = self.time.timestamp() if self.time else None
+        return Entry(
+            kind=self.kind,
+            text=text,
+            time=said or now,
+            role=self.role,
+            speaker=one_line(self.speaker),
+            category=self.category,
+            compressed=compressed,
+            keywords=tuple(map(one_line, self.keywords)),
+            tags=tuple(map(one_line, self.tags)),
+            context=" ".join(context.split()),
+            part=self.part,
+            hits=self.hits,
+            digest=self.digest or digest(self.kind, self.role, self.speaker, text, said),
+        )
+
+
+def export(store: Store, scope: Scope, with_spaces: bool = True) -> Iterator[str]:
+    """Lines of ASCII, oldest first. Vectors are left out, since they are made again from the text."""
+    for space in reversed(store.spaces(scope)):
+        home: dict[str, Any] = (
+            {"space": space.name, "tenant": space.tenant, "label": space.label} if with_spaces else {}
+        )
+        with store.read([space]) as reader:
+            every = reader.all_ids()
+        for start in range(0, len(every), AT_ONCE):
+            ids = every[start : start + AT_ONCE]
+            with store.read([space]) as reader:
+                records: dict[int, dict[str, Any]] = {
+                    one.id: described(one) | home | {"digest": one.digest} for one in reader.get(ids)
+                }
+                for kind, field in EDGES.items():
+                    for entry_id, other in reader.edges(kind, records):
+                        records[entry_id].setdefault(field, []).append(other)
+            yield from (json.dumps(record) + "\n" for record in records.values())
+
+
+def parse(lines: Iterable[str], space: str | None = None) -> list[Record]:
+    """Every line is checked before any is stored. `space` replaces the spaces that the lines name."""
+    records = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = Record.model_validate(json.loads(line))
+        except ValidationError as error:
+            raise TransferError(f"line {number}: {explained(error)}") from error
+        except (ValueError, RecursionError) as error:
+            raise TransferError(f"line {number} is not JSON: each line must hold one whole object") from error
+        record.space = space or record.space
+        if not record.space:
+            raise TransferError(f"line {number} names no space: say which with --space")
+        records.append(record)
+    return records
+
+
+def restore(store: Store, records: Sequence[Record]) -> int:
+    """Gives the number of new entries. An import that was cut short is completed by running it again."""
+    added = 0
+    for name, group in groupby(sorted(records, key=lambda record: record.space), lambda record: record.space):
+        of_space = list(group)
+        added += _restore_space(store, store.open_space(name, of_space[0].tenant, of_space[0].label), of_space)
+    return added
+
+
+def _restore_space(store: Store, space: StoredSpace, records: Sequence[Record]) -> int:
+    now, added = time.time(), 0
+    placed: list[tuple[Record, int]] = []
+    for start in range(0, len(records), AT_ONCE):
+        batch = [(record, record.entry(now)) for record in records[start : start + AT_ONCE]]
+        with store.write(space) as writer:
+            new = writer.add([entry for _, entry in batch], revive=True)
+            writer.enqueue("embed", (entry.id for entry in new))
+            writer.touch()
+            ids = writer.reader.ids_of(entry.digest for _, entry in batch)
+        added += len(new)
+        placed += [(record, ids[entry.digest]) for record, entry in batch]
+    renumbered: dict[Any, int] = {record.id: entry_id for record, entry_id in placed if record.id}
+    for start in range(0, len(placed), AT_ONCE):
+        with store.write(space) as writer:
+            some = placed[start : start + AT_ONCE]
+            for kind, field in EDGES.items():
+                pairs = ((own, other) for record, own in some for other in getattr(record, field))
+                writer.connect(kind, ((own, renumbered[other]) for own, other in pairs if other in renumbered))
+            for record, own in some:
+                if record.topic in renumbered:
+                    writer.update([own], topic=renumbered[record.topic])
+                if record.superseded_by:
+                    # A fact stays history even if what replaced it was forgotten.
+                    writer.update([own], superseded_by=renumbered.get(record.superseded_by, 0))
+    return added
