@@ -42,6 +42,14 @@ def write(file: Path, text: str, mode: int | None = None) -> None:
         raise HostError(f"cannot write {file}: {error.strerror}") from error
 
 
+def put(file: Path, text: str | None) -> None:
+    """Make `read` give `text`, touching the file only if it does not yet."""
+    if text is None:
+        file.resolve().unlink(missing_ok=True)
+    elif text != read(file):
+        write(file, text)
+
+
 def plain(text: str) -> str:
     """Without a byte-order mark, and with Unix line ends."""
     return text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n")

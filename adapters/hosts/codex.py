@@ -1,0 +1,139 @@
+"""Codex. The provider in use keeps its id, under which Codex lists earlier sessions, and only its address changes."""
+
+import json
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from trimtab.adapters.hosts.arguments import take_option
+from trimtab.adapters.hosts.edits import Changes, Config, Document, KeyPath, dotted, layered, table_at, text_at
+from trimtab.adapters.hosts.files import HostError
+from trimtab.adapters.hosts.host import OPENAI, Host, Launch, Problem, Provider, bearer
+from trimtab.adapters.hosts.json_text import Json
+from trimtab.adapters.hosts.toml_text import Toml
+
+CHATGPT = "https://chatgpt.com/backend-api/codex"
+BUILT_IN = "openai"
+SYSTEM_FILE = Path("/etc/codex/config.toml")
+LOGIN_STATUS_SECONDS = 20
+
+
+class Codex(Host):
+    name = "codex"
+    title = "Codex"
+    program = "codex"
+    syntax = Toml()
+    skill_call = "$trimtab"
+
+    @property
+    def folder(self) -> Path:
+        return self._path("CODEX_HOME", Path.home() / ".codex")
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder / "config.toml"
+
+    def provider(self, config: Config) -> Provider:
+        config = self._effective(config)
+        entry = table_at(config, "model_providers", _provider_id(config))
+        uses_login = _provider_id(config) == BUILT_IN or entry.get("requires_openai_auth") is True
+        base_url = text_at(config, *map(str, _address_key(config)))
+        default = CHATGPT if uses_login and not base_url and self._uses_chatgpt(config) else OPENAI
+        key = self.environ.get(text_at(entry, "env_key") or "") or text_at(entry, "experimental_bearer_token")
+        if uses_login and not key:
+            key = self.environ.get("CODEX_API_KEY") or text_at(self._login(), "OPENAI_API_KEY")
+        chosen = bool(base_url) or default == CHATGPT
+        return Provider(base_url or default, "responses", chosen, text_at(config, "model"), bearer(key))
+
+    def redirect(self, config: Config, url: str, upstream: str) -> Changes:
+        return Changes({_address_key(self._effective(config)): f"{url}/v1"}, {f"{url}/v1": upstream})
+
+    def launch(self, arguments: list[str]) -> Launch:
+        if "--oss" in arguments:
+            raise HostError(_undeclared("that --oss selects"))
+        overrides, others = take_option(arguments, "--config", "-c")
+        profiles = take_option(arguments, "--profile", "-p")[0]
+        config = layered(self.document().load(), *map(self._profile, profiles), *map(_override, overrides))
+        key = dotted(_address_key(self._effective(config)))
+        kept = [word for given in overrides if given.partition("=")[0].strip() != key for word in ("-c", given)]
+        return Launch(self.provider(config), lambda url, _: [*kept, "-c", f"{key}={json.dumps(f'{url}/v1')}", *others])
+
+    def current_upstream(self, config: Config, upstream: str) -> str:
+        """A ChatGPT login and an API key are each good at one address only."""
+        provider = self.provider(config)
+        return provider.base_url if {upstream, provider.base_url} <= {OPENAI, CHATGPT} else upstream
+
+    def problems(self, original: Config, url: str, upstream: str) -> Iterator[Problem]:
+        if (current := self.current_upstream(original, upstream)) != upstream:
+            yield Problem(f"its login is for {current}, but the route leads to {upstream}", "trimtab install codex")
+
+    def _effective(self, config: Config) -> Config:
+        config = layered(Document.read(SYSTEM_FILE, self.syntax).load(), config)
+        # Before profiles had files of their own, they were tables in this one.
+        return layered(config, table_at(config, "profiles", text_at(config, "profile") or ""))
+
+    def _profile(self, name: str) -> Config:
+        document = Document.read(self.folder / f"{name}.config.toml", self.syntax)
+        return {"profile": name} if document.text is None else document.load()
+
+    def _login(self) -> Config:
+        return Document.read(self.folder / "auth.json", Json()).load()
+
+    def _uses_chatgpt(self, config: Config) -> bool:
+        if self.environ.get("CODEX_API_KEY"):
+            return False
+        if login := self._login():
+            mode = text_at(login, "auth_mode") or ("apikey" if login.get("OPENAI_API_KEY") else "chatgpt")
+            return mode.lower() != "apikey"
+        program = shutil.which(self.program, path=self.environ.get("PATH"))
+        if program and config.get("cli_auth_credentials_store") in ("keyring", "auto"):
+            return "ChatGPT" in self._login_status(program)
+        return config.get("forced_login_method") == "chatgpt"
+
+    def _login_status(self, program: str) -> str:
+        """Only Codex can see a login that is kept in the system's keyring."""
+        command = [program, "login", "status"]
+        try:
+            answer = subprocess.run(command, env=self.environ, capture_output=True, timeout=LOGIN_STATUS_SECONDS)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise HostError(f"cannot tell how Codex is logged in: {error}") from error
+        return (answer.stdout + answer.stderr).decode(errors="replace")
+
+
+def _provider_id(config: Config) -> str:
+    return text_at(config, "model_provider") or BUILT_IN
+
+
+def _address_key(config: Config) -> KeyPath:
+    name = _provider_id(config)
+    if name == BUILT_IN:
+        return ("openai_base_url",)
+    entry = table_at(config, "model_providers", name)
+    if "aws" in entry:
+        raise HostError(f"Codex signs its requests to '{name}' for AWS, and a gateway cannot change a signed request")
+    if not entry:
+        raise HostError(_undeclared(f"'{name}'"))
+    return ("model_providers", name, "base_url")
+
+
+def _undeclared(provider: str) -> str:
+    return (
+        f"the address of the Codex provider {provider} cannot be changed: declare the server under "
+        "[model_providers.NAME] with a base_url, and select it with model_provider"
+    )
+
+
+def _override(text: str) -> Config:
+    """What `-c key=value` sets. As in Codex, a value that is not TOML is a string."""
+    key, _, given = text.partition("=")
+    try:
+        value = tomllib.loads(f"value = {given}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = given.strip()
+    *tables, last = key.strip().split(".")
+    config = {last: value}
+    for table in reversed(tables):
+        config = {table: config}
+    return config

@@ -1,0 +1,95 @@
+"""What trimtab needs to know about an agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from trimtab.adapters.hosts.edits import Changes, Config, Document, Syntax
+
+OPENAI = "https://api.openai.com/v1"
+ANTHROPIC = "https://api.anthropic.com"
+
+Api = Literal["chat", "responses", "messages"]
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Where an agent sends its requests. `chosen` is false if nothing told it to leave its maker's API."""
+
+    base_url: str
+    api: Api
+    chosen: bool = True
+    model: str | None = None
+    credentials: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`arguments` gives the command's arguments for a gateway's address, and may write into a scratch folder."""
+
+    provider: Provider
+    arguments: Callable[[str, Path], list[str]]
+
+
+@dataclass(frozen=True)
+class Problem:
+    description: str
+    fix: str
+
+
+class Host(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    program: ClassVar[str]
+    syntax: ClassVar[Syntax]
+    skill_call: ClassVar[str]
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+
+    @property
+    @abstractmethod
+    def folder(self) -> Path:
+        """The agent's own folder, which holds its skills."""
+
+    @property
+    @abstractmethod
+    def config_file(self) -> Path: ...
+
+    @abstractmethod
+    def provider(self, config: Config) -> Provider:
+        """Raises HostError if the agent's traffic is of a kind that the gateway cannot carry."""
+
+    @abstractmethod
+    def redirect(self, config: Config, url: str, upstream: str) -> Changes:
+        """What makes the agent use the gateway at `url`, given without /v1, which forwards to `upstream`."""
+
+    def launch(self, arguments: list[str]) -> Launch | None:
+        """How one run can be redirected, if the base URL variables are not enough."""
+        return None
+
+    def current_upstream(self, config: Config, upstream: str) -> str:
+        """What should stand in for the upstream of an earlier install."""
+        return upstream
+
+    def problems(self, original: Config, url: str, upstream: str) -> Iterator[Problem]:
+        """What, outside the configuration file, defeats an install. `original` is that file without the install."""
+        return iter(())
+
+    def document(self) -> Document:
+        return Document.read(self.config_file, self.syntax)
+
+    def _path(self, variable: str, default: Path) -> Path:
+        value = self.environ.get(variable, "").strip()
+        return Path(value).expanduser().absolute() if value else default
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def base_url_at(url: str, api: Api) -> str:
+    """Clients of the Messages API add /v1 themselves."""
+    return url if api == "messages" else f"{url}/v1"

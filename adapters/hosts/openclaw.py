@@ -1,0 +1,151 @@
+"""OpenClaw. A provider that its file declares in full is copied as `trimtab`; any other only changes its address."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from trimtab.adapters.hosts.edits import Changes, Config, Document, KeyPath, layered, lookup, table_at, text_at
+from trimtab.adapters.hosts.files import HostError
+from trimtab.adapters.hosts.host import ANTHROPIC, OPENAI, Api, Host, Problem, Provider, base_url_at, bearer
+from trimtab.adapters.hosts.json_text import Json, parse_json5
+
+COPY = "trimtab"
+PROVIDERS = ("models", "providers")
+DEFAULTS = ("agents", "defaults")
+APIS: dict[str, Api] = {"openai-completions": "chat", "openai-responses": "responses", "anthropic-messages": "messages"}
+BUNDLED = {
+    "anthropic": {"baseUrl": ANTHROPIC, "api": "anthropic-messages", "apiKey": "${ANTHROPIC_API_KEY}"},
+    "openai": {"baseUrl": OPENAI, "api": "openai-responses", "apiKey": "${OPENAI_API_KEY}"},
+}
+_VARIABLE = re.compile(r"(?<!\$)\$\{([A-Z_][A-Z0-9_]*)\}")
+
+
+class OpenClaw(Host):
+    name = "openclaw"
+    title = "OpenClaw"
+    program = "openclaw"
+    syntax = Json(parse_json5)
+    skill_call = "/trimtab"
+
+    @property
+    def folder(self) -> Path:
+        profile = self.environ.get("OPENCLAW_PROFILE", "").strip()
+        name = ".openclaw" if profile.lower() in ("", "default") else f".openclaw-{profile}"
+        return self._path("OPENCLAW_STATE_DIR", self._path("OPENCLAW_HOME", Path.home()) / name)
+
+    @property
+    def config_file(self) -> Path:
+        return self._path("OPENCLAW_CONFIG_PATH", self.folder / "openclaw.json")
+
+    def provider(self, config: Config) -> Provider:
+        name, model = self._primary(config)
+        entry = layered(BUNDLED.get(name, {}), table_at(config, *PROVIDERS, name))
+        base_url = self._expanded(config, text_at(entry, "baseUrl"))
+        if not base_url:
+            raise HostError(f"cannot tell the address of '{name}': set models.providers.{name}.baseUrl and api")
+        kind = text_at(_model_entry(entry, model), "api") or text_at(entry, "api") or "openai-completions"
+        if kind not in APIS:
+            raise HostError(f"'{name}' speaks {kind}, and trimtab carries only {', '.join(APIS)}")
+        key = self._expanded(config, text_at(entry, "apiKey")) or self.environ.get(text_at(entry, "apiKey", "id") or "")
+        credentials = {"x-api-key": key} if key and APIS[kind] == "messages" else bearer(key)
+        return Provider(base_url, APIS[kind], model=model, credentials=credentials)
+
+    def redirect(self, config: Config, url: str, upstream: str) -> Changes:
+        name, model = self._primary(config)
+        entry = table_at(config, *PROVIDERS, name)
+        _refuse_other_ways(config, name, model)
+        base_url = base_url_at(url, self.provider(config).api)
+        declared = entry.get("apiKey") and entry.get("baseUrl") and _model_entry(entry, model)
+        if declared and not table_at(config, *PROVIDERS, COPY):
+            return _copy(config, name, base_url, upstream)
+        values: dict[KeyPath, Any] = {(*PROVIDERS, name, "baseUrl"): base_url}
+        if "api" not in entry and name in BUNDLED:
+            values[(*PROVIDERS, name, "api")] = BUNDLED[name]["api"]
+        return Changes(values, {base_url: upstream})
+
+    def problems(self, original: Config, url: str, upstream: str) -> Iterator[Problem]:
+        config = self.document().load()
+        if text_at(config, "models", "mode") == "replace":
+            return
+        name = self._primary(config)[0]
+        for file in sorted(self.folder.glob("agents/*/agent/models.json")):
+            address = text_at(Document.read(file, self.syntax).load(), "providers", name, "baseUrl")
+            if address and not address.startswith(url):
+                yield Problem(f"{file} gives '{name}' another baseUrl, and wins", "remove that baseUrl")
+
+    def _primary(self, config: Config) -> tuple[str, str]:
+        for path in ((), ("models",), PROVIDERS, ("agents",), DEFAULTS, (*DEFAULTS, "model")):
+            if "$include" in table_at(config, *path):
+                raise HostError(f"{self.config_file} takes its models from an $include, which trimtab does not edit")
+        reference = lookup(config, _primary_key(config, DEFAULTS))
+        aliases = {text_at(entry, "alias"): key for key, entry in table_at(config, *DEFAULTS, "models").items()}
+        name, _, model = aliases.get(reference, reference).partition("/") if isinstance(reference, str) else ("",) * 3
+        if not model:
+            raise HostError(f"{self.config_file} names no default model: run `openclaw models set PROVIDER/MODEL`")
+        return name, model
+
+    def _expanded(self, config: Config, text: str | None) -> str | None:
+        """With each ${VARIABLE} filled in, or None if one of them is not set."""
+        variables = {**table_at(config, "env"), **table_at(config, "env", "vars"), **self.environ}
+        if text is None or not all(variables.get(name) for name in _VARIABLE.findall(text)):
+            return None
+        return _VARIABLE.sub(lambda match: str(variables[match[1]]), text)
+
+
+def _refuse_other_ways(config: Config, name: str, model: str) -> None:
+    if "baseUrl" in _model_entry(table_at(config, *PROVIDERS, name), model):
+        raise HostError(f"the model '{model}' has a baseUrl of its own: move it to models.providers.{name}")
+    profiles = table_at(config, "auth", "profiles").values()
+    modes = {text_at(profile, "mode") for profile in profiles if text_at(profile, "provider") == name}
+    if name in BUNDLED and modes & {"oauth", "token"}:
+        raise HostError(f"OpenClaw uses a subscription login for '{name}', which works only at that provider's address")
+
+
+def _copy(config: Config, name: str, base_url: str, upstream: str) -> Changes:
+    """The provider under our name, and every setting that went with its models."""
+    entry = table_at(config, *PROVIDERS, name)
+    models = [layered(_cache_flags(upstream, model), model) for model in _models(entry)]
+    renamed = {f"{name}/{model['id']}": f"{COPY}/{model['id']}" for model in models}
+    values: dict[KeyPath, Any] = {(*PROVIDERS, COPY): {**entry, "baseUrl": base_url, "models": models}}
+    for agent in (DEFAULTS, *(("agents", "entries", key) for key in table_at(config, "agents", "entries"))):
+        settings = table_at(config, *agent, "models")
+        aliases = {text_at(settings, old, "alias") or old: new for old, new in renamed.items()}
+        key = _primary_key(config, agent)
+        if new := {**aliases, **renamed}.get(str(lookup(config, key))):
+            values[key] = new
+        for old in filter(settings.__contains__, renamed):
+            values[(*agent, "models", renamed[old])] = {
+                setting: value for setting, value in table_at(settings, old).items() if setting != "alias"
+            }
+        values |= _allowances(config, (*agent, "modelPolicy", "allow"), name)
+    return Changes(values, {base_url: upstream} | {new: old for old, new in renamed.items()})
+
+
+def _allowances(config: Config, path: KeyPath, name: str) -> dict[KeyPath, Any]:
+    allowed = lookup(config, path) or []
+    added = [COPY + rule.removeprefix(name) for rule in map(str, allowed) if rule.startswith(f"{name}/")]
+    return {(*path, index): rule for index, rule in enumerate(added, len(allowed))}
+
+
+def _cache_flags(upstream: str, model: Config) -> Config:
+    """OpenClaw turns these on when it recognises the address, which the gateway now hides."""
+    server = urlsplit(upstream).hostname
+    if server == "api.openai.com":
+        return {"compat": {"supportsPromptCacheKey": True}}
+    if server == "openrouter.ai" and model["id"].startswith("anthropic/"):
+        return {"compat": {"cacheControlFormat": "anthropic"}}
+    return {}
+
+
+def _primary_key(config: Config, agent: KeyPath) -> KeyPath:
+    return (*agent, "model") if isinstance(lookup(config, (*agent, "model")), str) else (*agent, "model", "primary")
+
+
+def _models(entry: Config) -> list[Config]:
+    return [model for model in entry.get("models") or [] if text_at(model, "id")]
+
+
+def _model_entry(entry: Config, model: str) -> Config:
+    return next((candidate for candidate in _models(entry) if candidate["id"] == model), {})
