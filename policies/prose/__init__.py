@@ -1,9 +1,15 @@
 """Drops the least informative words or sentences of long prose, and nothing that carries an exact meaning."""
 
 from trimtab.policies.prose.options import ProseOptions
+from trimtab.policies.prose.pruning import ScoredToken, TokenScorer, compress_prose, drop_sentences, drop_words
+from trimtab.policies.prose.sentences import is_long_prose
 
-__all__ = ["ProseOptions", "is_long_prose"]
-
-
-def is_long_prose(text: str, options: ProseOptions) -> bool:
-    return options.min_chars <= len(text) <= options.max_chars
+__all__ = [
+    "ProseOptions",
+    "ScoredToken",
+    "TokenScorer",
+    "compress_prose",
+    "drop_sentences",
+    "drop_words",
+    "is_long_prose",
+]
