@@ -2,9 +2,12 @@
 
 import re
 import string
+from bisect import bisect
 from collections.abc import Iterator
+from functools import cache
 
 from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.json_tree import documents
 
 _MIN_CHARS = 1_000  # keys, signatures and tokens are shorter, and get copied into calls
 _PREVIEW_CHARS = 32
@@ -19,13 +22,14 @@ _WRAP_WIDTHS = (60, 64, 76)
 
 def omit_blobs(draft: Draft) -> str:
     text = draft.text
+    json_edges = cache(lambda: [edge for start, end, _ in documents(text) for edge in (start, end)])
     pieces, copied, line = [], 0, 0
     for start, end in _runs(text):
         if end - start >= _MIN_CHARS and (kind := _kind(text[start:end])):
             first = line + text.count("\n", copied, start)
             line = first + text.count("\n", start, end)
             notice = draft.marker(f"{end - start - _PREVIEW_CHARS} characters of {kind}", first, line)
-            if text[start - 1 : start] in ('"', ",") and text[end : end + 1] == '"':
+            if bisect(json_edges(), start) % 2:
                 notice = notice.replace('"', '\\"')  # keeps JSON valid
             pieces += [text[copied : start + _PREVIEW_CHARS], notice]
             copied = end

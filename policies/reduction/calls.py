@@ -20,16 +20,17 @@ _PATTERN_KEYS = {"pattern", "regex", "query"}
 _PATH_KEY = re.compile(r"path|file", re.IGNORECASE)
 _READING_TOOL = re.compile(r"(?:^|[_.-])(?:read|view|cat|open)$|(?:read|view|open|get|show|load).{0,8}file", re.I)
 _FILE_NAME = re.compile(r"(?!https?:)[^\s@]{0,300}\.[A-Za-z]\w{0,9}")
-_LOG_NAME = re.compile(r"\.(?:log|out|output)(?:\.\d+)?$")
+_NEVER_EDITED = re.compile(r"\.(?:log(?:\.\d+)?|out|output|pdf|docx|xlsx|pptx)$", re.IGNORECASE)  # not as text
 
 _PRINTERS = {"cat", "bat", "batcat", "nl", "sed", "head", "tail", "tac", "awk", "jq", "yq", "get-content"}
 _PRINTERS_OF_NAMED_FILES = {"less", "more", "type", "gc", "view", "open", "json.tool"}  # mostly plain words too
 _SEARCHERS = {"grep", "egrep", "fgrep", "rg", "ag", "ack", "select-string"}
-_PROGRAMS = _PRINTERS | _PRINTERS_OF_NAMED_FILES | _SEARCHERS | {"show", "cat-file"}
-_SEPARATOR = re.compile(r"(\|\||&&|[|;\n])")
+_NAMES = "|".join(map(re.escape, sorted(_PRINTERS | _PRINTERS_OF_NAMED_FILES | _SEARCHERS | {"show", "cat-file"})))
+_PROGRAM = re.compile(rf"""[\s"'`(;|&>/]({_NAMES})(?![^\s"'|;&)])([^|;&\n]*)""")
+_SHORT_COMMAND = 200
 _WORD = re.compile(r"[^\s\"'`()\[\],]+")
 _WRITES = re.compile(r"<<|(?<![2=-])>\s*[^\s&]")
-_READING_CODE = re.compile(r"open\(|read_?(?:text|bytes|[fF]ile)|getsource\(|Read(?:File|AllText)")
+_READING_CODE = ("open(", "read_text", "read_bytes", "read_file", "readFile", "ReadFile", "ReadAllText", "getsource(")
 
 
 def purpose_of(output: ToolOutput) -> Purpose:
@@ -44,7 +45,7 @@ def purpose_of(output: ToolOutput) -> Purpose:
     if found is not Purpose.OTHER:
         return found
     paths = [value for key, value in fields if _PATH_KEY.search(key) or _FILE_NAME.fullmatch(value)]
-    if paths and all(map(_LOG_NAME.search, paths)):
+    if paths and all(map(_NEVER_EDITED.search, paths)):
         return Purpose.OTHER
     if _READING_TOOL.search(output.call_name):
         return Purpose.READ
@@ -72,32 +73,32 @@ def _without_commentary(output: ToolOutput) -> str:
 
 
 def _of_command(command: str) -> Purpose:
-    if _READING_CODE.search(command):
+    if any(call in command for call in _READING_CODE):
         return Purpose.READ
-    found = Purpose.OTHER
-    parts = ["", *_SEPARATOR.split(command)]
-    for separator, part in zip(parts[::2], parts[1::2], strict=True):
-        words = _WORD.findall(part.lower())
-        names = [word.rpartition("/")[2].rpartition(">")[2].rpartition("=")[2] for word in words]
-        at = next((at for at, name in enumerate(names) if name in _PROGRAMS), None)
-        if at is None:
-            continue
-        files = [word.partition("<")[0] or word for word in words[at + 1 :] if "." in word or "/" in word]
-        files = [file for file in files if _FILE_NAME.fullmatch(file) and not file.startswith(".")]
-        if separator == "|" and at == 0:
+    found, at = Purpose.OTHER, 0
+    command = " " + command.lower()
+    while program := _PROGRAM.search(command, at):
+        name, rest, at = program[1], program[2], program.end()
+        before = command[max(program.start() - 20, 0) : program.start() + 1].rstrip()
+        if before.endswith("|") and not before.endswith("||"):
             continue  # filters another program's output
-        if names[at] in _SEARCHERS:
+        if name in _SEARCHERS:
             found = Purpose.SEARCH
-        elif _prints_file(names[at], words[at + 1 :], files, part):
+        elif _prints_file(name, rest.partition("</")[0]):
             return Purpose.READ
+        elif name not in _PRINTERS:
+            at = program.end(1) if len(rest) < _SHORT_COMMAND else at  # a plain word, perhaps before a command
     return found
 
 
-def _prints_file(program: str, operands: list[str], files: list[str], part: str) -> bool:
-    if files and all(map(_LOG_NAME.search, files)):
+def _prints_file(program: str, rest: str) -> bool:
+    words = _WORD.findall(rest)
+    files = [word for word in words if _FILE_NAME.fullmatch(word) and not word.startswith("-")]
+    if files and all(map(_NEVER_EDITED.search, files)):
         return False
     if program == "show":
-        return any(":" in operand for operand in operands if not operand.startswith("-"))
+        return any(":" in word.rstrip(":") for word in words if not word.startswith(("-", "http")))
     if program in _PRINTERS_OF_NAMED_FILES:
         return bool(files)
-    return not (program == "cat" and _WRITES.search(part.partition("cat")[2].partition("</")[0]))
+    writes = _WRITES.search(rest) if program == "cat" else program == "sed" and "-i" in words
+    return not writes

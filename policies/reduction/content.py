@@ -13,7 +13,7 @@ _SOURCE_LINE = re.compile(
     r"|//|/\*|[\w.\[\]]++(?:, \w+)? [-+:|]?= |[\w.]++\(.*[,()]$|[^\"]*(?:[;)]|\)[ \w]*) ?\{$|.*[\w)\]];$"
     r")"
 )
-_DIFF = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")
+_DIFF = re.compile(r"\n@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")
 
 _ERROR = re.compile(
     r"\b(?:errors?|err|fail(?:s|ed|ures?|ing)?|fatal|panic(?:ked)?|exception|traceback|critical|denied|refused"
@@ -39,7 +39,7 @@ def is_source(text: str) -> bool:
 
 
 def is_diff(text: str) -> bool:
-    return _DIFF.search(text) is not None
+    return text.startswith("@@ -") or _DIFF.search(text) is not None
 
 
 def tells_of_error(line: str) -> bool:

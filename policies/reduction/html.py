@@ -10,11 +10,11 @@ from trimtab.policies.reduction.content import is_diff, is_source
 from trimtab.policies.reduction.draft import Draft
 
 # Only a whole page counts. Angle brackets alone may be generics, JSX or XML.
-_PAGE = re.compile(r"(?:^|<output>)[ \t\ufeff]{0,16}(<!doctype html|<html[\s>]|<body[\s>])", re.I | re.MULTILINE)
+_PAGE = re.compile(r"(?:^|<output>)[ \t\ufeff]{0,16}(<!doctype html|<html[\s>])", re.I | re.MULTILINE)
 _PAGE_END = ("</html>", "</HTML>")
 _WRAPPER_END = re.compile(r"\n?</output>|\n```|\n\(?(?:Command|Process) exited|\nExit code")
 _REACH = 4_000  # for the headers of a client and of HTTP
-_FEED_CHARS = 32_000
+_FEED_CHARS, _MAX_DEPTH = 8_000, 500
 _HIDDEN = {"script", "style", "svg", "template"}
 _PREFIXES = {"li": "- ", **{f"h{level}": "#" * level + " " for level in range(1, 7)}}
 _BLOCKS = {
@@ -36,6 +36,8 @@ def html_to_text(draft: Draft) -> str:
     parser = etree.HTMLParser(target=reader, huge_tree=True)  # type: ignore[call-overload]
     for at in range(start, end, _FEED_CHARS):
         parser.feed(text[at : min(at + _FEED_CHARS, end)].encode(errors="replace").decode())
+        if reader.depth > _MAX_DEPTH:
+            return text  # the parser searches all open elements for each stray end tag
     if not (readable := parser.close()):
         return text  # a page that is all script is fetched for its script
     notice = draft.marker("the HTML markup, scripts and styles", text.count("\n", 0, start), text.count("\n", 0, end))
@@ -61,9 +63,10 @@ class _Reader:
         self.lines: list[str] = []
         self.parts: list[str] = []
         self.prefix = self.link = ""
-        self.hidden = self.preformatted = 0
+        self.depth = self.hidden = self.preformatted = 0
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        self.depth += 1
         self.hidden += tag in _HIDDEN
         if self.hidden:
             return
@@ -82,6 +85,7 @@ class _Reader:
             self.parts.append("~~" if tag in _STRUCK else _SIGNS.get(tag, ""))
 
     def end(self, tag: str) -> None:
+        self.depth -= 1
         if self.hidden:
             self.hidden -= tag in _HIDDEN
         elif tag == "a" and self.link:

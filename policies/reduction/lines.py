@@ -1,14 +1,15 @@
 """Lossless passes over lines: runs of the same line, and the padding of line numbers."""
 
 import re
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import eq
 
 from trimtab.policies.reduction.draft import Draft
 from trimtab.policies.reduction.pieces import pieces
 
 _RUN_NOTE = "[trimtab: the line above occurs "
-_PADDED_NUMBER = re.compile(r"^(?=[ \d]{6}[\t→]) +(?=[1-9]\d*[\t→])", re.MULTILINE)
+_MARGIN = re.compile(r"\n( {0,5}[0-9]{1,6})(?=[\t→])")
+_MARGIN_WIDTH = 6
 
 
 def fold_repeats(draft: Draft) -> str:
@@ -29,4 +30,15 @@ def unpad_line_numbers(draft: Draft) -> str:
     """`cat -n`, `nl` and file viewers pad each number to six columns, which costs two tokens a line."""
     if "→" not in draft.text and "0\t" not in draft.text:
         return draft.text
-    return "".join(_PADDED_NUMBER.sub("", piece) for piece in pieces(draft.text))
+    return "".join(map(_unpad, pieces(draft.text)))
+
+
+def _unpad(text: str) -> str:
+    """Numbers that do not count up, or are padded otherwise, may be the file's own first column."""
+    parts = _MARGIN.split("\n" + text)
+    margins = parts[1::2]
+    steps = sum(int(later) - int(margin) == 1 for margin, later in pairwise(margins))
+    if steps < max(0.8 * len(margins), 3) or any(len(margin) != _MARGIN_WIDTH for margin in margins):
+        return text
+    parts[1::2] = ["\n" + margin.lstrip() for margin in margins]
+    return "".join(parts)[1:]

@@ -2,15 +2,15 @@
 
 import re
 
-from trimtab.policies.reduction.content import tells_of_error
+from trimtab.policies.reduction.content import is_diff, is_source, tells_of_error
 from trimtab.policies.reduction.draft import Draft
 from trimtab.policies.reduction.json_tree import documents
 from trimtab.policies.reduction.search import is_search
 
 _STATUS = re.compile(r"(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|returncode)\W{1,4}(-?\d{1,9})", re.IGNORECASE)
 _VERDICT = re.compile(
-    r"\b\d+ (?:passed|passing|skipped|tests?|examples|warnings?|problems?)\b|^(?:OK|PASS|BUILD|Tests?:|test result)"
-    r"|\b(?:warn(?:ing)?|WARN(?:ING)?)\b:|\bexit(?:ed)?\b|returncode|truncated|^```|^</?output"
+    r"\b\d+ (?:passed|passing|skipped|tests?|examples|warnings?|problems?)\b|^(?:==+ \w|OK|PASS|BUILD|Tests?:"
+    r"|test result)|\b(?:warn(?:ing)?|WARN(?:ING)?)\b:|\bexit(?:ed)?\b|returncode|truncated|^```|^</?output"
 )
 _TRACE = re.compile(r"[ \t]|E |>|Caused by|During handling|goroutine |\S{1,300}(?::\d+|\(.*\)$)|\r?$")
 # Test runners print each failure, source and captured output included, between such rules.
@@ -23,11 +23,11 @@ _LINE_CHARS = 2_000  # how much of a line is searched
 def shorten_log(draft: Draft) -> str:
     text, budget = draft.text, draft.options.long_log.keep_chars
     lines = text.split("\n")
+    if is_diff(text) or (is_source(text) and not _reports_failures(lines)) or is_search(draft) or _is_mostly_json(text):
+        return text
     kept = _errors(lines)
     if not any(kept) and _has_failed(text):
         return text  # the cause is in there, in words that we do not know
-    if (draft.quotes_files() and not _reports_failures(lines)) or is_search(draft) or _is_mostly_json(text):
-        return text
     for order in (range(len(lines)), range(len(lines) - 1, -1, -1)):
         room = budget // 2
         for at in order:

@@ -14,7 +14,7 @@ _OUTCOME_KEY = re.compile(r"status|state|level|result|outcome|conclusion|severit
 _BAD_OUTCOME = re.compile(r'"(?:err|fail|fatal|critical|crash|timed)|[45]\d\d$', re.IGNORECASE)
 _ERROR_KEYS = {'"error"', '"errors"', '"exception"', '"traceback"', '"stderr"', '"isError"', '"failed"'}
 _SUCCESS_KEYS = {'"ok"', '"success"', '"passed"'}
-_NOTHING = ("null", "false", '""', "0", [])
+_NOTHING: tuple[Value, ...] = ("null", "false", '""', "0", [])
 _WHOLE_CHARACTERS = re.compile(r"(?:[^\\]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....|\\[^u])*")
 
 
@@ -60,11 +60,12 @@ def _cut_string(spelling: str, most: int, ref: str) -> str:
     return kept + json.dumps(marker(f"{len(spelling) - len(kept) - 1} more characters", ref))[1:]
 
 
-def _failed(key: str, value: Value) -> bool:
+def _failed(key: str, value: Value, levels: int = 3) -> bool:
     if key in _ERROR_KEYS and value not in _NOTHING:
         return True
     if isinstance(value, Object):
-        return any(map(_failed, value.keys, value.values))
+        fields = zip(value.keys, value.values, strict=True)
+        return levels > 0 and any(_failed(name, item, levels - 1) for name, item in fields)
     if not key or not isinstance(value, str):
         return False
     return (key in _SUCCESS_KEYS and value == "false") or bool(_BAD_OUTCOME.match(value) and _OUTCOME_KEY.search(key))

@@ -41,8 +41,8 @@ class ReductionOptions(Options):
 
     wrappers: LosslessOptions = LosslessOptions()
     terminal: LosslessOptions = LosslessOptions()
-    blobs: OmittingOptions = OmittingOptions()
     html: OmittingOptions = OmittingOptions()
+    blobs: OmittingOptions = OmittingOptions()
     long_json: ShorteningOptions = ShorteningOptions()
     long_diff: ShorteningOptions = ShorteningOptions()
     long_search: ShorteningOptions = ShorteningOptions()

@@ -9,6 +9,8 @@ from trimtab.policies.reduction.pieces import pieces
 # Colours, erasing a line, and showing or hiding the cursor.
 _CODES = re.compile(r"\x1b(?:\[[0-9;:]{0,64}m|\[[012]?K|\[\?25[hl]|\(B)")
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G")
+_COLOURED_HUNK = re.compile(r"m@@ -\d+(?:,\d+)? \+\d")
+_COLOURED_SIGN = re.compile(r"\n\x1b\[3[12]m[-+]")
 _BARE_RETURN = re.compile(r"\r[^\r\n]")
 _PROGRESS = re.compile(r"\d ?%|(?<![\d/])\d+ ?/ ?\d+(?![\d/])|[⠀-⣿▀-▟━]|\d ?[kKMG]i?B")
 _RECORD = re.compile(r"[,;\t]\S")
@@ -19,7 +21,7 @@ _MAX_FRAME_CHARS = 500
 def clean_terminal(draft: Draft) -> str:
     if "\x1b" not in draft.text and "\r" not in draft.text:
         return draft.text
-    if "@@ -" in draft.text and "\x1b[" in draft.text and not re.search(r"\x1b\[[0-9;]{0,20}m[-+]", draft.text):
+    if "\x1b[" in draft.text and _COLOURED_HUNK.search(draft.text) and not _COLOURED_SIGN.search(draft.text):
         return draft.text  # a diff by words has nothing but colour to tell old from new
     return "".join(map(_clean, pieces(draft.text)))
 

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from trimtab.policies.reduction.calls import Purpose
 from trimtab.policies.reduction.content import is_source
 from trimtab.policies.reduction.draft import Draft
 from trimtab.policies.reduction.json_tree import Value, children, rewrite_documents, with_children, write
@@ -28,6 +29,10 @@ _HALF_CHARACTER = re.compile(r"[\ud800-\udfff\0]")
 def unwrap(draft: Draft) -> str:
     if "\\" not in draft.text:
         return draft.text
+    if draft.purpose is Purpose.SEARCH:
+        # Anything but a client's own wrapper is a line of a file.
+        is_wrapped = '"chunk_id"' in draft.text[:400] or _CONTENT_OPENING in draft.text[:200]
+        return _unwrap(draft.text, 1) if is_wrapped else draft.text
     text = _unwrap(draft.text, _LEVELS)
     return draft.text if text is draft.text or draft.quotes_files() else text
 
