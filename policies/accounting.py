@@ -1,0 +1,116 @@
+"""What a request cost, and an estimate of what it would have cost without the gateway."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from trimtab.policies.conversation import Conversation
+from trimtab.policies.decision import Cause, Decision
+from trimtab.policies.provider import Rules
+from trimtab.policies.situation import Outcome
+
+HIT_SHARE = 0.5  # below this share of the expected tokens, a request has missed the cache
+
+
+@dataclass(frozen=True)
+class Usage:
+    """As the provider reported it. None is a figure that it did not give, which is not a zero."""
+
+    prompt: int
+    cached: int | None
+    written: int | None
+    output: int
+
+
+@dataclass(frozen=True)
+class Bill:
+    """Costs are in ordinary input tokens of the model."""
+
+    cost: float
+    direct_cost: float
+    direct_prompt: int
+    savings: dict[str, float]  # `direct_cost - cost`, by cause
+    miss: str = ""
+    miss_cost: float = 0.0
+
+
+def input_cost(prompt: float, cached: float, written: float | None, rules: Rules) -> float:
+    fresh = max(prompt - cached, 0)
+    stored = (fresh if rules.marks and prompt >= rules.minimum else 0) if written is None else min(written, fresh)
+    return cached * rules.read + stored * rules.write + fresh - stored
+
+
+def plain_cost(usage: Usage, rules: Rules) -> float:
+    return input_cost(usage.prompt, usage.cached or 0, usage.written, rules) + usage.output * rules.output
+
+
+def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], rules: Rules, edited: bool) -> Bill:
+    """`rounds` are the upstream calls that one request took; all but the first come of recalls."""
+    first = rounds[0]
+    scale = first.prompt / max(outcome.sent_tokens, 1)  # the provider's tokens for each of the gateway's
+    expected = outcome.expected_cached * scale if outcome.expected_cached * scale >= rules.minimum else 0
+    cached = expected if first.cached is None else first.cached
+    opening = input_cost(first.prompt, cached, first.written, rules)
+    recalls = sum(usage.output for usage in rounds[:-1]) * rules.output
+    for earlier, usage in pairwise(rounds):
+        recalls += input_cost(
+            usage.prompt, earlier.prompt if usage.cached is None else usage.cached, usage.written, rules
+        )
+    output = rounds[-1].output * rules.output
+
+    missed = bool(expected) and cached < HIT_SHARE * expected
+    direct_prompt = conversation.tokens * scale if edited else first.prompt
+    direct = opening
+    if edited:
+        # What the provider failed to cache for the gateway, it would have failed to cache for the client.
+        direct_cached = outcome.direct_cached * scale * (cached / expected if missed else 1)
+        # A hit that other conversations prepared would have been the client's too.
+        direct_cached = max(direct_cached, 0 if outcome.expected_cached else min(cached, direct_prompt))
+        never_cached = rules.marks == "cache_control" and not conversation.client_marks and not conversation.marks_last
+        direct = direct_prompt if never_cached else input_cost(direct_prompt, direct_cached, None, rules)
+
+    miss, lost = "", 0.0
+    if missed:
+        miss, lost = "the provider did not use its cache, though the prefix was unchanged", expected - cached
+    elif outcome.miss and first.cached is not None and cached < HIT_SHARE * outcome.could_cache * scale:
+        miss, lost = outcome.miss, outcome.could_cache * scale - cached
+    savings = _attribute(direct - opening, direct_prompt - first.prompt, conversation, outcome, rules) if edited else {}
+    if recalls:
+        savings[Cause.RECALL.value] = savings.get(Cause.RECALL, 0) - recalls
+    cost = opening + recalls + output
+    return Bill(cost, direct + output, round(direct_prompt), savings, miss, lost * (rules.write - rules.read))
+
+
+def removed_tokens(conversation: Conversation, decision: Decision) -> Counter[str]:
+    """By pass or cause. What the gateway adds counts against it."""
+    removed: Counter[str] = Counter()
+    items = conversation.items
+    for at, edit in decision.edits.items():
+        for name, tokens in edit.passes or ((edit.cause.value, items[at].tokens - edit.tokens),):
+            removed[name] += tokens
+    for additions in decision.additions.values():
+        for addition in additions:
+            removed[addition.cause.value] -= addition.tokens
+    return removed
+
+
+def _attribute(
+    saved: float, fewer: float, conversation: Conversation, outcome: Outcome, rules: Rules
+) -> dict[str, float]:
+    """Each cause earns what its tokens would have cost to carry; the rest is owed to the cache being kept or broken."""
+    removed = removed_tokens(conversation, outcome.decision)
+    total = sum(removed.values())
+    rate = rules.read * (fewer / total if total > 0 and fewer > 0 else 1)
+    savings = {name: tokens * rate for name, tokens in removed.items() if tokens}
+    rest = saved - sum(savings.values())
+    stabilized = outcome.direct_cached < conversation.head_tokens <= outcome.expected_cached or not savings
+    if outcome.rewrite:
+        owner = Cause.EVICTION if any(fold.evicted for fold in outcome.decision.folds) else Cause.KEEP_LAST
+        savings[owner.value] = savings.get(owner, 0) + rest
+    elif stabilized or (rules.marks == "cache_control" and not conversation.client_marks):
+        savings[Cause.STABILIZER.value] = rest
+    else:
+        weight = sum(map(abs, savings.values())) or 1
+        savings = {name: share + rest * abs(share) / weight for name, share in savings.items()}
+    return savings

@@ -1,0 +1,125 @@
+"""A request as policies see it, whatever its wire format."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property, lru_cache
+from hashlib import sha256
+
+from trimtab.policies.terms import argument_text, terms_of, words_of
+
+
+class Kind(StrEnum):
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+    REASONING = "reasoning"
+    CALL = "call"
+    RESULT = "result"
+    OTHER = "other"  # not understood, so never touched
+
+
+BY_MODEL = frozenset({Kind.ASSISTANT, Kind.REASONING, Kind.CALL})
+
+
+def digest(*parts: str) -> bytes:
+    joined = "".join(f"{len(part)}:{part}" for part in parts)
+    return sha256(joined.encode(errors="surrogatepass")).digest()
+
+
+_digest_once = lru_cache(maxsize=32)(digest)
+
+
+@dataclass(eq=False)
+class Item:
+    """One block of a prompt. Items are shared between requests, so what is derived from one is derived once."""
+
+    kind: Kind
+    text: str = ""  # of a call, its arguments
+    call_id: str = ""  # empty for a result that arrived in a user message
+    name: str = ""
+    opaque: str = ""  # a digest of what `text` does not show: images, signatures, unknown blocks
+    tokens: int = 0
+    images: int = 0
+    signed: bool = False  # thinking that is valid only behind the prefix it was made with
+    pinned: bool = False  # holds something that the provider acts on
+    marked: bool = False  # carries a cache breakpoint of the client's
+
+    @cached_property
+    def key(self) -> bytes:
+        return digest(self.kind, self.text, self.call_id, self.name, self.opaque)
+
+    @cached_property
+    def readable(self) -> str:
+        return argument_text(self.text) if self.kind is Kind.CALL else self.text
+
+    @cached_property
+    def terms(self) -> tuple[str, ...]:
+        return terms_of(self.readable)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return words_of(self.readable)
+
+
+@dataclass(frozen=True)
+class Tools:
+    text: str = ""  # as the client wrote them
+    key: bytes = b""  # the same for any order of the tools and of their keys
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Conversation:
+    model: str
+    tools: Tools
+    system: list[Item]  # the instructions that open the prompt
+    items: list[Item]  # all that follows them
+    may_declare_recall: bool = True  # the gateway could add its tool and intercept the reply
+    forces_tool: bool = False  # `tool_choice` keeps the model from calling it
+    stored: bool = False  # the provider keeps this request, and a later one may continue it
+    continues: str = ""  # the id of history that the provider holds
+    thinks: bool = False
+    compacting: bool = False  # the client asks for a summary to replace its history
+    has_cache_key: bool = False
+    client_marks: int = 0  # cache breakpoints, wherever they are
+    marks_last: bool = False  # the provider puts a breakpoint on the last block by itself
+    cache_lifetime: int | None = None  # seconds, where the request asks for more than the default
+    has_transient_tail: bool = False  # the request ends on a message that will not recur there
+
+    @property
+    def can_recall(self) -> bool:
+        return self.may_declare_recall and not self.forces_tool and not self.continues
+
+    @cached_property
+    def head_tokens(self) -> int:
+        return self.tools.tokens + sum(item.tokens for item in self.system)
+
+    @cached_property
+    def head_key(self) -> bytes:
+        return _digest_once(self.tools.text) + sha256(b"".join(item.key for item in self.system)).digest()
+
+    @cached_property
+    def tokens(self) -> int:
+        return self.head_tokens + sum(item.tokens for item in self.items)
+
+    @cached_property
+    def reply_end(self) -> int:
+        """The index after the model's latest item, or 0."""
+        return next((at + 1 for at in reversed(range(len(self.items))) if self.items[at].kind in BY_MODEL), 0)
+
+    @cached_property
+    def length(self) -> int:
+        """How many items are sure to recur. Some clients move a message behind the newest results each time."""
+        tail = range(self.reply_end, len(self.items))
+        return next((at + 1 for at in reversed(tail) if self.items[at].kind is Kind.RESULT), len(self.items))
+
+    @cached_property
+    def new_turn(self) -> bool:
+        """A person has just spoken, and no tool call is in progress."""
+        kinds = {item.kind for item in self.items[self.reply_end :]}
+        return Kind.USER in kinds and Kind.RESULT not in kinds
+
+    @cached_property
+    def signed_end(self) -> int:
+        """The index after the last signed thinking, or 0. Changing anything before it invalidates that thinking."""
+        return max((at + 1 for at, item in enumerate(self.items) if item.signed), default=0)

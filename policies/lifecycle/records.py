@@ -1,0 +1,137 @@
+"""The records that stand for evicted work. The older the work, the more of it one line covers."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.decision import Addition, Cause, Decision, Edit, Fold
+from trimtab.policies.lifecycle.options import EvictionOptions
+from trimtab.policies.lifecycle.registry import Task
+from trimtab.policies.lifecycle.standing import SHORT_MESSAGE_CHARACTERS, standing_instructions
+from trimtab.policies.markers import marker
+from trimtab.policies.outcomes import commands_of, failed
+from trimtab.policies.planner.history import History
+from trimtab.policies.recall.exchange import remove_asides
+from trimtab.policies.recognition import ref_of
+from trimtab.policies.steps import call_of
+from trimtab.policies.terms import excerpt, is_path
+from trimtab.policies.tokens import CountTokens, estimate_tokens
+from trimtab.policies.wrappers import is_host_instruction
+
+FILES, COMMANDS = 6, 2
+GROWTH = 4  # each older line covers this many times the tasks of the one before
+_MARKUP = re.compile(r"</?\w+>|[#*`]+")
+
+
+def evict(
+    history: History,
+    decision: Decision,
+    fold: Fold,
+    tasks: Sequence[Task],
+    options: EvictionOptions,
+    count: CountTokens,
+) -> None:
+    """Replace whole turns with a user message, which holds only the user's words, and an assistant's records."""
+    items = history.items
+    span = range(fold.first, fold.end)
+    remove_asides(items, decision, span)
+    kept = _never_evicted(history, span)
+    for at in span:
+        if at not in kept:
+            decision.edits[at] = Edit(Cause.EVICTION, omits=True)
+
+    def add(after: int, kind: Kind, text: str) -> None:
+        decision.add(after, Addition(Cause.EVICTION, kind, text, count(text), owner=fold.first))
+
+    said = [items[at].text for at in span if items[at].kind is Kind.USER and at not in kept and items[at].text]
+    opening = next((at for at in span if at not in kept), fold.first)
+    add(opening, Kind.USER, _users_words(said, marker("earlier turns", ref_of(items, fold.first, fold.end)), options))
+    # A system message has to stand between a user's message and an assistant's.
+    systems = [at for at in sorted(kept) if items[at].kind is Kind.SYSTEM and at > opening]
+    for at in systems[:-1]:
+        if items[at + 1].kind is not Kind.SYSTEM:
+            add(at, Kind.ASSISTANT, "[omitted]")
+            add(at, Kind.USER, "[omitted]")
+    add(fold.end - 1, Kind.ASSISTANT, "\n".join(["[Record of those turns]", *_records(items, tasks, options)]))
+
+
+def describe_work(items: Sequence[Item], first: int, end: int) -> str:
+    """The files that were touched and the commands that worked, the latest of each."""
+    files: dict[str, None] = {}
+    commands: dict[str, None] = {}
+    for at in reversed(range(first, end)):
+        call = call_of(items, at) if items[at].kind is Kind.RESULT else None
+        if call:
+            files |= dict.fromkeys(filter(is_path, call.terms[:8]))
+            if len(commands) < COMMANDS and not failed(items[at].text):
+                commands |= dict.fromkeys(excerpt(command, 120) for command in commands_of(call)[:1])
+        if len(files) >= FILES and len(commands) >= COMMANDS:
+            break
+    parts = {"Files": ", ".join(list(files)[:FILES]), "Worked": "; ".join(commands)}
+    return "".join(f"\n{name}: {text}" for name, text in parts.items() if text)
+
+
+def _never_evicted(history: History, span: range) -> set[int]:
+    """Instructions, the context that an agent opens with, and whatever the gateway does not understand."""
+    items = history.items
+    kept = {at for at in span if items[at].kind in (Kind.SYSTEM, Kind.OTHER)}
+    opening = range(history.steps[0].first if history.steps else 0)
+    kept |= {at for at in opening if at in span and items[at].text.startswith("<system-")}
+    host = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_host_instruction(items[at].text)}
+    kept |= set(host.values())
+    for step in history.steps:
+        if not step.whole and step.first in span:
+            kept |= set(range(step.first, step.end))
+    return kept
+
+
+def _users_words(said: list[str], notice: str, options: EvictionOptions) -> str:
+    """Every standing instruction, and the short and recent messages: one of them may be what the work is for."""
+    cheapest = sorted(range(len(said)), key=lambda at: len(said[at]) * (len(said) - at + 10))
+    whole, room = set(), options.verbatim_tokens
+    for at in cheapest:
+        room -= estimate_tokens(said[at]) + 2
+        if room < 0 or len(said[at]) > SHORT_MESSAGE_CHARACTERS:
+            room += estimate_tokens(said[at]) + 2
+        else:
+            whole.add(at)
+    quoted = [
+        part for at, text in enumerate(said) for part in ((text,) if at in whole else standing_instructions(text))
+    ]
+    # Of repeated words the last stay, since a later instruction overrides an earlier one.
+    lines = reversed(dict.fromkeys(f"- {part}" for part in reversed(quoted)))
+    heading = "From my messages in them, verbatim, oldest first. Requests were answered; standing instructions hold:"
+    return "\n".join([notice, heading, *lines]) if quoted else notice
+
+
+def _records(items: Sequence[Item], tasks: Sequence[Task], options: EvictionOptions) -> list[str]:
+    lines, room, remaining = [], options.record_tokens, list(tasks)
+    for write, share in ((_full_record, 0.4), (_brief_record, 0.0)):
+        while remaining and (room > share * options.record_tokens):
+            lines.append(write(items, remaining.pop()))
+            room -= estimate_tokens(lines[-1])
+    lines.extend(_group_records(items, remaining))
+    return lines[::-1]
+
+
+def _full_record(items: Sequence[Item], task: Task) -> str:
+    outcome = task.summary or _plain(task.evidence, 300) or "interrupted before an answer"
+    still_open = f"\nOpen: {task.open_question}" if task.open_question else ""
+    return f"{_brief_record(items, task)}\nOutcome: {outcome}{describe_work(items, task.first, task.end)}{still_open}"
+
+
+def _brief_record(items: Sequence[Item], task: Task) -> str:
+    return f'- ref="{ref_of(items, task.first, task.end)}" Asked: {_plain(task.objective, 100)}'
+
+
+def _group_records(items: Sequence[Item], tasks: list[Task]) -> Iterator[str]:
+    size = GROWTH
+    while tasks:
+        group, tasks = tasks[-size:], tasks[:-size]
+        ref = ref_of(items, group[0].first, group[-1].end)
+        yield f'- ref="{ref}" {len(group)} earlier task(s), the first: {_plain(group[0].objective, 60)}'
+        size *= GROWTH
+
+
+def _plain(text: str, characters: int) -> str:
+    return excerpt(_MARKUP.sub("", text), characters)

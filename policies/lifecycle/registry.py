@@ -1,0 +1,124 @@
+"""The task registry: what each part of a conversation was for, and whether it is over."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.lifecycle.turns import Estimator, State, Turn, request_of, split_turns
+from trimtab.policies.planner.history import History, Removal
+from trimtab.policies.terms import is_path
+
+RETURN_TERMS = 3  # how many of a task's names show that the user is back on it; one file is enough
+BLOCKED_TASKS = 1  # a question counts as waiting until this many further tasks have come and gone
+
+
+@dataclass(frozen=True)
+class Task:
+    turns: tuple[Turn, ...]
+    objective: str
+    state: State
+    evidence: str = ""
+    open_question: str = ""
+    summary: str = ""
+    phase: bool = False  # an earlier part of the task in progress
+
+    @property
+    def first(self) -> int:
+        return self.turns[0].first
+
+    @property
+    def end(self) -> int:
+        return self.turns[-1].end
+
+
+def tasks_in(items: Sequence[Item], span: range, estimator: Estimator) -> list[Task]:
+    """Turns grouped into tasks, each as its last turn left it."""
+    turns = split_turns(items, span)
+    tasks: list[Task] = []
+    for turn, verdict in zip(turns, estimator.judge(items, turns), strict=True):
+        earlier = None if verdict.starts_task or not tasks else tasks.pop()
+        finished = verdict.evidence and not verdict.open_question
+        tasks.append(
+            Task(
+                (*earlier.turns, turn) if earlier else (turn,),
+                earlier.objective if earlier else verdict.objective,
+                State.COMPLETED if finished else State.BLOCKED,
+                verdict.evidence,
+                verdict.open_question,
+                verdict.summary,
+            )
+        )
+    return tasks
+
+
+def registry(
+    history: History, estimator: Estimator, window_start: int, working: set[int], only_finished: bool
+) -> list[Task]:
+    """The tasks that are still in the prompt, with their states."""
+    items = history.items
+    tasks = [task for span in _not_evicted(history) for task in tasks_in(items, span, estimator)]
+    if not tasks:
+        return []
+    current = tasks[-1]
+    asked = set(request_of(items, current.turns[0]).terms) | set(request_of(items, current.turns[-1]).terms)
+    judged = []
+    for later, task in zip(range(len(tasks) - 1, 0, -1), tasks, strict=False):
+        state = task.state
+        if state is State.BLOCKED and later > BLOCKED_TASKS:
+            state = State.COMPLETED
+        if not only_finished:
+            state = State.EVICTABLE
+        elif _returned_to(items, task, asked):
+            state = State.ACTIVE
+        elif state is State.COMPLETED and _is_cold(task, window_start, working):
+            state = State.EVICTABLE
+        judged.append(replace(task, state=state))
+    # The task in progress keeps its opening and its latest turn. What lies between can leave as phases do.
+    for turn in current.turns[1:-1]:
+        part = Task((turn,), current.objective, State.COMPLETED, "later turns followed", phase=True)
+        judged.append(replace(part, state=State.EVICTABLE) if _is_cold(part, window_start, working) else part)
+    return [*judged, replace(current, state=State.ACTIVE)]
+
+
+def phases(history: History, task: Task, length: int, removed: set[int]) -> Iterator[Task]:
+    """A long run of tool steps in parts. They leave with the steps that keep-last-N removes."""
+    steps = [step for step in history.steps if task.first <= step.first < task.end]
+    for number, at in enumerate(range(0, len(steps) - length, length), 1):
+        part = steps[at : at + length]
+        gone = all(history.folded[step.first] or step.first in removed or not step.uses_tools for step in part)
+        turn = Turn(part[0].first, part[0].first, part[-1].end)
+        state = State.EVICTABLE if gone else State.COMPLETED
+        yield Task((turn,), f"phase {number} of: {task.objective}", state, "later steps followed", phase=True)
+
+
+def evictions(history: History, tasks: Sequence[Task], window: int, step_removals: Sequence[Removal]) -> list[Removal]:
+    """What evicting each evictable task saves beyond the removal of its steps."""
+    removals = []
+    for task in tasks:
+        if task.state is State.EVICTABLE:
+            inner = sum(removal.saving for removal in step_removals if task.first <= removal.first < task.end)
+            age = sum(step.first >= task.end for step in history.steps)
+            saving = history.size(task.first, task.end) - inner
+            removals.append(Removal(task.first, task.end, saving, max(age - window + 1, 1), evicts=True))
+    return removals
+
+
+def _not_evicted(history: History) -> Iterator[range]:
+    start = 0
+    for fold in history.decision.folds:
+        if fold.evicted:
+            yield range(start, fold.first)
+            start = fold.end
+    yield range(start, len(history.items))
+
+
+def _is_cold(task: Task, window_start: int, working: set[int]) -> bool:
+    return task.end <= window_start and not any(task.first <= first < task.end for first in working)
+
+
+def _returned_to(items: Sequence[Item], task: Task, asked: set[str]) -> bool:
+    # Only the model's own words count: an agent's template makes all requests look alike.
+    spoken = (item for item in items[task.first : task.end] if item.kind in (Kind.CALL, Kind.ASSISTANT))
+    shared = {term for item in spoken for term in item.terms if term in asked}
+    shared.difference_update(request_of(items, task.turns[0]).terms if len(asked) > 4 * RETURN_TERMS else ())
+    return len(shared) >= RETURN_TERMS or any(map(is_path, shared))

@@ -1,0 +1,1 @@
+"""Deciding when a rewrite of history pays, and what it leaves behind."""

@@ -1,0 +1,94 @@
+"""Recalls that the client never saw, put back into its later requests so that the prefix holds."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from trimtab.policies.conversation import BY_MODEL, Item, Kind, digest
+from trimtab.policies.decision import Addition, Cause, Decision, Edit
+
+_PUNCTUATION = re.compile(r"[\W_]+")
+
+
+class Shown(Struct, frozen=True):
+    """An item of a hidden round that reached the client, which will therefore send it again."""
+
+    key: bytes
+    text: str = ""  # only of assistant text, which a client may join to the text of later rounds
+
+
+class Beside(Struct, frozen=True):
+    """A hidden call in a reply that also called the client's tools."""
+
+    position: int  # how many of the client's calls came before it
+    call: Addition
+
+
+class Exchange(Struct):
+    rounds: list[Addition] = field(default_factory=list)
+    shown: list[Shown] = field(default_factory=list)
+    beside: list[Beside] = field(default_factory=list)
+    answers: list[Addition] = field(default_factory=list)  # to the calls in `beside`
+
+
+def fingerprint(reply: Sequence[Item]) -> bytes:
+    """Tells a reply from its retries, in a way that survives what clients do to ids, arguments and white space."""
+    calls = [_PUNCTUATION.sub("", item.call_id)[:30] + item.name for item in reply if item.kind is Kind.CALL]
+    return digest(*calls or ["".join("".join(item.text.split()) for item in reply if item.kind is Kind.ASSISTANT)])
+
+
+def reply_at(items: Sequence[Item], position: int) -> range:
+    """The model's first reply from `position` on."""
+    first = next((at for at in range(position, len(items)) if items[at].kind in BY_MODEL), len(items))
+    ended = (at for at in range(first, len(items)) if items[at].kind not in BY_MODEL | {Kind.OTHER})
+    return range(first, next(ended, len(items)))
+
+
+def splice(exchange: Exchange, items: Sequence[Item], reply: range, decision: Decision) -> None:
+    if exchange.rounds:
+        decision.add(reply.start - 1, *(replace(addition, owner=reply.start) for addition in exchange.rounds))
+        _remove_repeats(exchange.shown, items, reply, decision)
+    calls = [at for at in reply if items[at].kind is Kind.CALL]
+    last_result = reply.stop - 1
+    while last_result + 1 < len(items) and items[last_result + 1].kind is Kind.RESULT:
+        last_result += 1
+    if not calls or last_result < reply.stop:
+        return
+    for hidden in exchange.beside:
+        # Back in its own place where something precedes it: a reasoning item needs the item that followed it.
+        after = calls[min(hidden.position, len(calls)) - 1] if hidden.position else max(calls[0] - 1, reply.start)
+        decision.add(after, replace(hidden.call, owner=reply.start))
+    if exchange.answers:
+        decision.add(last_result, *(replace(answer, owner=reply.start) for answer in exchange.answers))
+
+
+def _remove_repeats(shown: list[Shown], items: Sequence[Item], reply: range, decision: Decision) -> None:
+    keys = {entry.key for entry in shown if not entry.text}
+    said = "".join(entry.text for entry in shown)
+    repeats = {}
+    for at in reply:
+        item = items[at]
+        if item.key in keys:
+            repeats[at] = Edit(Cause.RECALL)
+        elif item.kind is Kind.ASSISTANT and item.text and said.startswith(item.text):
+            said = said.removeprefix(item.text)
+            repeats[at] = Edit(Cause.RECALL)
+        elif item.kind is Kind.ASSISTANT and said and item.text.startswith(said):
+            rest, said = item.text.removeprefix(said), ""
+            repeats[at] = Edit(Cause.RECALL, rest, item.tokens * len(rest) // len(item.text))
+    decision.edits |= repeats
+
+
+def remove_asides(items: Sequence[Item], decision: Decision, owned: range) -> None:
+    """Take out what the gateway added for these items, and give their replies back their own text."""
+    for at in range(max(owned.start - 1, 0), owned.stop):
+        if at in decision.additions:
+            kept = tuple(addition for addition in decision.additions.pop(at) if addition.owner not in owned)
+            if kept:
+                decision.additions[at] = kept
+        # Reasoning stays out, because the call that followed it is gone.
+        repeated = at in owned and at in decision.edits and decision.edits[at].cause is Cause.RECALL
+        if repeated and items[at].kind is not Kind.REASONING:
+            del decision.edits[at]

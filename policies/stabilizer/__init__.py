@@ -1,0 +1,1 @@
+"""Keeping the start of a prompt the same while a client varies it."""

@@ -1,0 +1,54 @@
+"""A conversation as steps: one reply of the model, with the results of its calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trimtab.policies.conversation import BY_MODEL, Item, Kind
+
+
+@dataclass(slots=True)
+class Step:
+    first: int
+    end: int
+    results: int  # the index of the first result; `end` if there is none
+    whole: bool = True  # every part is understood and paired, so the step can leave as one
+
+    @property
+    def uses_tools(self) -> bool:
+        return self.results < self.end
+
+
+def split_steps(items: Sequence[Item]) -> list[Step]:
+    steps = []
+    at, count = 0, len(items)
+    while at < count:
+        if items[at].kind not in BY_MODEL:
+            at += 1
+            continue
+        first, whole, waiting = at, True, set()
+        while at < count and ((item := items[at]).kind in BY_MODEL or item.kind is Kind.OTHER):
+            if item.kind is Kind.CALL:
+                waiting.add(item.call_id)
+            elif item.kind is Kind.OTHER:
+                whole = False
+            at += 1
+        results = at
+        while at < count and (item := items[at]).kind is Kind.RESULT:
+            if item.pinned or (item.call_id and item.call_id not in waiting):
+                whole = False
+            waiting.discard(item.call_id)
+            at += 1
+        steps.append(Step(first, at, results, whole and not waiting))
+    return steps
+
+
+def call_of(items: Sequence[Item], result: int) -> Item | None:
+    """The call that a result answers. For an agent without tool calls, that is the assistant's message."""
+    wanted = items[result].call_id
+    for at in reversed(range(result)):
+        item = items[at]
+        if item.kind in (Kind.USER, Kind.SYSTEM):
+            break
+        if item.kind is (Kind.CALL if wanted else Kind.ASSISTANT) and item.call_id == wanted:
+            return item
+    return None

@@ -1,0 +1,56 @@
+"""The names in a text that a model cannot guess: paths, identifiers and numbers."""
+
+import json
+import re
+from collections.abc import Iterator
+
+# Beyond this a text is a dump, and its two ends stand for it.
+SCANNED_CHARACTERS = 100_000
+LONGEST_TERM = 160
+
+_WORD = re.compile(r"[\w/][\w./@-]{3,}")
+_SPECIFIC = re.compile(r"[\d_./]|[a-z][A-Z]")
+# Chinese and Japanese have no spaces, and two of their characters are about a word.
+_LONG_WORD = re.compile(r"[\u3040-\u9fff]{2}|[^\W\d_]{4,}")
+_FILE = re.compile(r"[^.]\.[A-Za-z][a-z]{0,4}$")
+
+
+def terms_of(text: str) -> tuple[str, ...]:
+    """Distinct terms, in order of appearance."""
+    if len(text) > SCANNED_CHARACTERS:
+        text = f"{text[: SCANNED_CHARACTERS // 2]} {text[-SCANNED_CHARACTERS // 2 :]}"
+    words = dict.fromkeys(word.rstrip("./@-") for word in dict.fromkeys(_WORD.findall(text)))
+    return tuple(word for word in words if 4 < len(word) <= LONGEST_TERM and _SPECIFIC.search(word))
+
+
+def words_of(text: str) -> frozenset[str]:
+    """Words long enough to say what a text is about."""
+    return frozenset(_LONG_WORD.findall(text[:SCANNED_CHARACTERS].lower()))
+
+
+def excerpt(text: str, characters: int) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: 2 * characters].split())
+    return line if len(line) <= characters and len(text) <= 2 * characters else f"{line[:characters]}…"
+
+
+def is_path(term: str) -> bool:
+    return "/" in term and _FILE.search(term) is not None
+
+
+def argument_text(arguments: str) -> str:
+    """A call's values without their JSON quoting, one to a line."""
+    try:
+        return "\n".join(_leaves(json.loads(arguments)))
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
+            yield from _leaves(inner)
+    elif value is not None:
+        yield str(value)
