@@ -1,0 +1,95 @@
+"""Message content, which every format gives either as a string or as a list of parts."""
+
+from typing import Any
+
+from trimtab.adapters.dialects import jsontext
+from trimtab.adapters.dialects.jsontext import Json
+from trimtab.policies.conversation import Item, Kind, digest
+from trimtab.policies.wrappers import is_tool_output
+
+MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+ROLES = {"system": Kind.SYSTEM, "developer": Kind.SYSTEM, "user": Kind.USER, "assistant": Kind.ASSISTANT}
+
+_TEXT_TYPES = ("text", "input_text", "output_text")
+_MEDIA_TYPES = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
+
+
+def parts_of(content: Any, text_type: str = "text") -> list[Any]:
+    if isinstance(content, list):
+        return content
+    return [{"type": text_type, "text": content}] if isinstance(content, str) and content else []
+
+
+def is_text(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in _TEXT_TYPES and isinstance(part.get("text"), str)
+
+
+def is_media(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in _MEDIA_TYPES
+
+
+def mark_of(*holders: Any) -> Json | None:
+    marks = (holder.get(name) for holder in holders if isinstance(holder, dict) for name in MARK_FIELDS)
+    return next((mark for mark in marks if isinstance(mark, dict)), None)
+
+
+def opaque(value: Any) -> str:
+    """A digest that ignores what clients change between requests."""
+    if isinstance(value, dict):
+        value = {name: inner for name, inner in value.items() if name not in (*MARK_FIELDS, "id")}
+    return digest(jsontext.text(value, sort_keys=True)).hex()
+
+
+def unknown_item(value: Any) -> Item:
+    return Item(Kind.OTHER, opaque=opaque(value), tokens=min(len(jsontext.text(value)) // 4, 20_000))
+
+
+def content_item(kind: Kind, content: Any, call_id: Any = "") -> Item:
+    """One item for the whole content."""
+    parts = parts_of(content)
+    others = [part for part in parts if not is_text(part)]
+    images = sum(map(is_media, others))
+    return Item(
+        kind,
+        "\n".join(part["text"] for part in parts if is_text(part)),
+        str(call_id or ""),
+        opaque="".join(map(opaque, others)),
+        images=images,
+        pinned=images < len(others) or not isinstance(content, str | list | None),
+    )
+
+
+def split_message(message: Json, kind: Kind) -> list[tuple[Item, Json]]:
+    """An item for each part of a message, with a message that holds that part alone."""
+    content = message.get("content")
+    pieces = []
+    for single in ([part] for part in content) if isinstance(content, list) and content else [content]:
+        item = content_item(kind, single)
+        if item.pinned:
+            item = unknown_item(single[0] if isinstance(single, list) else single)
+        elif kind is Kind.USER and is_tool_output(item.text):
+            item.kind = Kind.RESULT
+        pieces.append((item, message | {"content": single}))
+    return pieces
+
+
+def with_text(content: Any, text: str, keep_media: bool, text_type: str = "text") -> Any:
+    """The same form of content, with its text parts replaced by one that keeps their breakpoint."""
+    if not isinstance(content, list):
+        return text
+    first = next((part for part in content if is_text(part)), {"type": text_type})
+    marks = {name: part[name] for part in content if isinstance(part, dict) for name in MARK_FIELDS if name in part}
+    others = [part for part in content if not is_text(part)] if keep_media else []
+    unmarked = [{name: value for name, value in part.items() if name not in MARK_FIELDS} for part in others]
+    *leading, last = [first | {"text": text}, *unmarked]
+    return [*leading, last | marks]
+
+
+def with_mark(content: Any, mark: Json, text_type: str = "text") -> list[Any]:
+    *leading, last = parts_of(content, text_type)
+    return [*leading, last | mark]
+
+
+def media_of(content: Any) -> list[Json]:
+    media = filter(is_media, parts_of(content))
+    return [{name: value for name, value in part.items() if name not in MARK_FIELDS} for part in media]

@@ -1,0 +1,111 @@
+"""One reply to the client, made from one or more upstream replies with the gateway's own calls taken out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.dialects.sse import Event
+from trimtab.policies.accounting import Usage
+from trimtab.policies.markers import RECALL_TOOL
+
+
+@dataclass(frozen=True)
+class Watch:
+    intercepts: Callable[[str, str], bool]  # by a call's name and whole arguments
+    reads_arguments: bool  # any call may turn out to hold a marker, so each waits until it is whole
+
+    def holds(self, name: Any) -> bool:
+        return self.reads_arguments or name == RECALL_TOOL
+
+
+class Reply(ABC):
+    """Does no I/O. While nothing has been taken out, events go on with their original bytes."""
+
+    def __init__(self, watch: Watch | None) -> None:
+        self.watch = watch
+        self.altered = False  # a call was taken out, so the end of the reply has to be written anew
+        self.earlier_output = 0  # output tokens of the rounds before this one
+        self.rounds = 0
+        self.usage: Usage | None = None
+        self.next_round()
+
+    def next_round(self) -> None:
+        self.earlier_output += self.usage.output if self.usage else 0
+        self.rounds += 1
+        self.usage = None
+        self.ended = False  # the upstream said that this round is over, well or badly
+        self.complete = False  # and the model was not cut short, so it can be asked to go on
+
+    @abstractmethod
+    def feed(self, event: Event) -> bytes:
+        """What the client gets for one event of the stream."""
+
+    def drain(self) -> bytes:
+        """What the client gets once the round's stream has ended."""
+        return b""
+
+    @abstractmethod
+    def take(self, body: Json) -> None:
+        """Read a round that was not streamed."""
+
+    @abstractmethod
+    def output(self) -> list[Json]:
+        """What the model wrote in this round, as it would stand in a request."""
+
+    @abstractmethod
+    def closing_events(self) -> bytes:
+        """The end of the stream, where it was held back."""
+
+    @abstractmethod
+    def whole_body(self) -> Json | None:
+        """The reply that was not streamed, or None if the upstream's own bytes serve."""
+
+    @abstractmethod
+    def failure(self, error: Json) -> bytes:
+        """Events that end the stream as failed."""
+
+    @abstractmethod
+    def keepalive(self) -> bytes:
+        """An event that says nothing. Clients ignore comments when they time a silence."""
+
+
+class Numbering:
+    """The client's numbers for blocks or calls, which run on across rounds and skip the hidden ones."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.numbers: dict[Any, int] = {}
+
+    def of(self, upstream: Any) -> int:
+        if upstream not in self.numbers:
+            self.numbers[upstream] = self.count
+            self.count += 1
+        return self.numbers[upstream]
+
+
+def whole_number(holder: Any, *path: str) -> int | None:
+    for name in path:
+        holder = holder.get(name) if isinstance(holder, dict) else None
+    return holder if isinstance(holder, int) and 0 <= holder < 2**31 else None
+
+
+def openai_usage(usage: Any, prompt: str, output: str) -> Usage | None:
+    total = whole_number(usage, prompt)
+    if total is None:
+        return None
+    cached = whole_number(usage, f"{prompt}_details", "cached_tokens")
+    return Usage(
+        total,
+        whole_number(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        whole_number(usage, f"{prompt}_details", "cache_write_tokens"),
+        whole_number(usage, output) or 0,
+    )
+
+
+def with_earlier_output(usage: Any, earlier: int, *names: str) -> Any:
+    """The last round's usage, whose prompt size drives a client's compaction, with the output of all rounds."""
+    if not isinstance(usage, dict):
+        return usage
+    return usage | {name: usage[name] + earlier for name in names if whole_number(usage, name) is not None}

@@ -1,0 +1,174 @@
+"""Stored decisions, found by the longest known prefix of a history."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+import sqlalchemy as sql
+
+from trimtab.adapters.store.database import Database, metadata
+from trimtab.adapters.store.deltas import Delta, Version, applied, difference
+from trimtab.adapters.store.sealing import address, seal, unseal
+from trimtab.policies.decision import Decision
+from trimtab.policies.recall.exchange import Exchange
+
+CACHE_BYTES = 24 * 2**20
+LOOKUP_BATCH = 500
+
+decisions = sql.Table(
+    "decisions",
+    metadata,
+    sql.Column("id", sql.LargeBinary, primary_key=True),
+    sql.Column("variant", sql.LargeBinary, primary_key=True),
+    sql.Column("revision", sql.Integer, primary_key=True),
+    sql.Column("length", sql.Integer, nullable=False),
+    sql.Column("conversation", sql.String, nullable=False, index=True),
+    sql.Column("created", sql.Double, nullable=False),
+    sql.Column("sealed", sql.LargeBinary, nullable=False),
+)
+exchanges = sql.Table(
+    "exchanges",
+    metadata,
+    sql.Column("id", sql.LargeBinary, primary_key=True),
+    sql.Column("conversation", sql.String, nullable=False, index=True),
+    sql.Column("created", sql.Double, nullable=False),
+    sql.Column("sealed", sql.LargeBinary, nullable=False),
+)
+
+_IN_HISTORY = decisions.c.id.in_(sql.bindparam("ids", expanding=True))
+_VERSIONS = sql.select(decisions.c.length, decisions.c.variant, decisions.c.revision)
+_LONGEST = (
+    _VERSIONS.where(_IN_HISTORY)
+    .order_by(
+        decisions.c.length.desc(),
+        (decisions.c.variant == sql.bindparam("variant")).desc(),
+        decisions.c.revision.desc(),
+        decisions.c.created.desc(),
+    )
+    .limit(1)
+)
+_RECORDS = _VERSIONS.add_columns(decisions.c.sealed).where(_IN_HISTORY)
+_EXCHANGE = sql.select(exchanges.c.sealed).where(exchanges.c.id == sql.bindparam("id"))
+
+
+@dataclass(frozen=True)
+class Known:
+    decision: Decision
+    version: Version
+    weight: int  # about its size in memory
+
+
+def variant_of(client_head: bytes) -> bytes:
+    return sha256(client_head).digest()[:8]
+
+
+class DecisionStore:
+    """`links` is the chain of hashes of a history. The database decides; memory only saves decoding."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._insert = database.insert(decisions).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+        self._recent: OrderedDict[bytes, Known] = OrderedDict()
+        self._weight = 0
+        self._lock = threading.Lock()
+
+    def remembered(self, links: Sequence[bytes]) -> Known | None:
+        """The best that this process knows without the database."""
+        return next((known for link in reversed(links) if (known := self._recent.get(link))), None)
+
+    def find(self, links: Sequence[bytes], variant: bytes) -> Known | None:
+        near = self.remembered(links)
+        with self._database.transaction() as connection:
+            for ids in _batches(links[near.version.length if near else 0 :]):
+                if row := connection.execute(_LONGEST, {"ids": ids, "variant": variant}).first():
+                    version = Version(*row)
+                    return near if near and near.version == version else self._load(connection, links, version, near)
+        return None
+
+    def save(self, links: Sequence[bytes], decision: Decision, earlier: Known | None) -> Known | None:
+        """None if another request stored a decision for this history first."""
+        link, variant = links[decision.length], variant_of(decision.client_head)
+        revises = earlier and (earlier.version.length, earlier.version.variant) == (decision.length, variant)
+        version = Version(decision.length, variant, earlier.version.revision + 1 if earlier and revises else 0)
+        sealed = seal(link, difference(decision, earlier.decision, earlier.version) if earlier else Delta(decision))
+        row = {
+            "id": address(link),
+            "variant": variant,
+            "revision": version.revision,
+            "length": decision.length,
+            "conversation": decision.conversation,
+            "created": decision.time,
+            "sealed": sealed,
+        }
+        with self._database.transaction() as connection:
+            if not connection.execute(self._insert, row).rowcount:
+                return None
+        known = Known(decision, version, _weigh(decision))
+        self._remember(link, known, links[earlier.version.length] if earlier else link)
+        return known
+
+    def exchange(self, link: bytes, fingerprint: bytes) -> Exchange | None:
+        with self._database.transaction() as connection:
+            sealed = connection.scalar(_EXCHANGE, {"id": address(link + fingerprint)})
+        return unseal(link + fingerprint, sealed, Exchange) if sealed else None
+
+    def save_exchange(self, link: bytes, fingerprint: bytes, decision: Decision, exchange: Exchange) -> None:
+        values = {
+            "conversation": decision.conversation,
+            "created": decision.time,
+            "sealed": seal(link + fingerprint, exchange),
+        }
+        insert = self._database.insert(exchanges).values(id=address(link + fingerprint), **values)
+        with self._database.transaction() as connection:
+            connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
+
+    def _load(
+        self, connection: sql.Connection, links: Sequence[bytes], version: Version, near: Known | None
+    ) -> Known | None:
+        """Follow the parents back to a decision in memory, or to the first. None if one is missing or damaged."""
+        records: dict[Version, bytes] = {}
+        batches = _batches(links[: version.length + 1])
+        deltas: list[Delta] = []
+        wanted: Version | None = version
+        while wanted and not (near and near.version == wanted):
+            while wanted not in records and (ids := next(batches, None)):
+                records |= {Version(*row[:3]): row[3] for row in connection.execute(_RECORDS, {"ids": ids})}
+            delta = unseal(links[wanted.length], records.get(wanted, b""), Delta)
+            if delta is None:
+                return None
+            deltas.append(delta)
+            wanted = delta.parent
+        decision = applied(deltas[::-1], near.decision if near and wanted else Decision())
+        return Known(decision, version, _weigh(decision))
+
+    def _remember(self, link: bytes, known: Known, superseded: bytes) -> None:
+        with self._lock:
+            for old in (superseded, link):
+                self._weight -= self._recent.pop(old).weight if old in self._recent else 0
+            self._recent[link] = known
+            self._weight += known.weight
+            while self._weight > CACHE_BYTES and len(self._recent) > 1:
+                self._weight -= self._recent.popitem(last=False)[1].weight
+
+
+def _batches(links: Sequence[bytes]) -> Iterator[list[bytes]]:
+    """The longest prefixes first, and few at first, since the answer is nearly always among them."""
+    end, size = len(links), 16
+    while end > 0:
+        yield [address(link) for link in links[max(end - size, 0) : end]]
+        end, size = end - size, LOOKUP_BATCH
+
+
+def _weigh(decision: Decision) -> int:
+    added = sum(len(added.text) + len(added.wire) for additions in decision.additions.values() for added in additions)
+    edited = sum(len(edit.text) for edit in decision.edits.values() if edit.text)
+    return (
+        2_000
+        + len(decision.head.tools_text)
+        + 80 * len(decision.head.lines)
+        + 150 * len(decision.edits)
+        + added
+        + edited
+    )

@@ -1,0 +1,44 @@
+"""Token counts by tiktoken. They are estimates until its vocabulary has loaded, which may need the network."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from trimtab.policies.tokens import estimate_tokens
+
+# tiktoken panics on a very long run of one character, and a sample of a long text is enough.
+SLICE_CHARACTERS = 16_384
+MOST_SLICES = 8
+
+Encode = Callable[[str], list[int]]
+
+logger = logging.getLogger("trimtab")
+
+
+def load_vocabulary() -> Encode:
+    import tiktoken
+
+    return tiktoken.get_encoding("o200k_base").encode_ordinary
+
+
+class Tokenizer:
+    def __init__(self) -> None:
+        self._encode: Encode | None = None
+
+    def load_in_background(self, load: Callable[[], Encode] = load_vocabulary) -> threading.Thread:
+        def run() -> None:
+            try:
+                self._encode = load()
+            except Exception as error:  # a download can fail in many ways, and none matters to a request
+                logger.info("token counts are estimates: the vocabulary did not load (%s)", type(error).__name__)
+
+        thread = threading.Thread(target=run, name="vocabulary", daemon=True)
+        thread.start()
+        return thread
+
+    def count(self, text: str) -> int:
+        if self._encode is None or not text:
+            return estimate_tokens(text)
+        starts = range(0, len(text), SLICE_CHARACTERS)
+        sample = [text[start : start + SLICE_CHARACTERS] for start in starts[:: -(-len(starts) // MOST_SLICES)]]
+        return sum(len(self._encode(part)) for part in sample) * len(text) // sum(map(len, sample))
