@@ -6,11 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat, PositiveInt, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
+from trimtab.policies.lifecycle.options import EvictionOptions
+from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.options import Options
+from trimtab.policies.planner.options import KeepOptions
+from trimtab.policies.prose import ProseOptions
+from trimtab.policies.provider import Rules
+from trimtab.policies.reduction import ReductionOptions
+from trimtab.policies.stabilizer.head import StabilizerOptions
 
 PREFIX = "TRIMTAB_"
 FILE_NAME = "trimtab.toml"
@@ -51,7 +58,33 @@ class Settings(BaseSettings):
     state_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("trimtab", appauthor=False))
     config: UserPath | None = None
     database: str | None = Field(None, pattern=r"^postgres(ql)?://", repr=False)
+    user: str | None = None
+    project: str | None = None
+    run_id: str = ""
+
+    connect_timeout: PositiveFloat = 10
+    idle_timeout: PositiveFloat = 900
+    deadline: PositiveFloat = 10
+    max_body_bytes: PositiveInt = 128 * 2**20
+    max_recalls: PositiveInt = 4
+    tokenizer: Literal["tiktoken", "estimate"] = "tiktoken"
     helper: HelperSettings | None = None
+    memory: MemoryOptions = MemoryOptions()
+    models: dict[str, Rules] = {}
+
+    # Of these, only what the user sets is laid over the mode's values.
+    stabilizer: StabilizerOptions = StabilizerOptions()
+    reduction: ReductionOptions = ReductionOptions()
+    prose: ProseOptions = ProseOptions()
+    keep: KeepOptions = KeepOptions()
+    eviction: EvictionOptions = EvictionOptions()
+    max_context: PositiveInt | None = None
+
+    _flags: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def reloaded(self) -> "Settings":
+        """With the file as it is now, under the same flags."""
+        return load_settings(**self._flags)
 
     @property
     def file(self) -> Path:
@@ -63,11 +96,13 @@ def load_settings(**flags: Any) -> Settings:
     try:
         given = merged(EnvSettingsSource(Settings)(), flags)
         located = Settings(**{name: given[name] for name in ("state_dir", "config") if name in given})
-        return Settings(**merged(_read(located.file, required=located.config is not None), given))
+        settings = Settings(**merged(_read(located.file, required=located.config is not None), given))
     except ValidationError as error:
         raise SettingsError(explain(error)) from error
     except SourceError as error:
         raise SettingsError(str(error)) from error
+    settings._flags = flags
+    return settings
 
 
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,118 @@
+"""Ledger rows, made and written off the request path."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from trimtab.adapters.dialects.reply import openai_usage
+from trimtab.adapters.store.database import StoreError
+from trimtab.adapters.store.ledger import Ledger, Row
+from trimtab.policies.accounting import Usage, bill, plain_cost
+from trimtab.policies.provider import Rules
+from trimtab.policies.redaction import redact
+from trimtab.proxy.gateway.call import Call
+from trimtab.proxy.metrics import Metrics
+
+MOST_UNWRITTEN_ROWS = 50_000
+RETRY_SECONDS = 5
+
+Observer = Callable[[Call, Row], None]
+
+
+class Bookkeeper:
+    def __init__(self, ledger: Ledger, metrics: Metrics, run_id: str) -> None:
+        self.observers: list[Observer] = []
+        self._ledger, self._metrics, self._run_id = ledger, metrics, run_id
+        self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN_ROWS)
+        self._retry_at = 0.0
+        self._thread = ThreadPoolExecutor(1, "ledger")
+
+    def request(self, call: Call) -> None:
+        self._thread.submit(self._book, call)
+
+    def helper(self, tenant: str, model: str, rules: Rules, purpose: str, reported: dict[str, Any]) -> None:
+        row = Row(time.time(), model, tenant=tenant, run_id=self._run_id, purpose=purpose, price=rules.dollars)
+        if usage := openai_usage(reported, "prompt_tokens", "completion_tokens"):
+            _count(row, [usage])
+            row.cost = plain_cost(usage, rules)
+            row.savings = {"helper": -row.cost}
+        self._thread.submit(self._write, row)
+
+    def retry(self) -> None:
+        """Rows wait in memory while the store is failing."""
+        self._thread.submit(self._write)
+
+    def close(self) -> None:
+        self._retry_at = 0.0
+        self.retry()
+        self._thread.shutdown()
+
+    def _book(self, call: Call) -> None:
+        try:
+            row = request_row(call, self._run_id)
+            self._write(row)
+            for observer in self.observers:
+                observer(call, row)
+        except Exception as error:
+            self._metrics.fail_open("ledger", error)
+
+    def _write(self, *rows: Row) -> None:
+        for row in rows:
+            self._metrics.observe(row)
+            self._unwritten.append(row)
+        if self._unwritten and time.monotonic() >= self._retry_at:
+            try:
+                self._ledger.append(self._unwritten)
+                self._unwritten.clear()
+            except StoreError as error:
+                self._retry_at = time.monotonic() + RETRY_SECONDS
+                self._metrics.fail_open("ledger", error)
+
+
+def request_row(call: Call, run_id: str) -> Row:
+    plan = call.plan
+    row = Row(
+        call.time,
+        _storable(plan.document.conversation.model[:200]) if plan.document else "",
+        plan.outcome.decision.conversation if plan.outcome else "",
+        call.tenant,
+        run_id,
+        dialect=call.dialect.name,
+        mode=call.mode,
+        status=call.status,
+        recalls=call.recalls,
+        fail_opens=call.fail_opens,
+        price=plan.rules.dollars,
+    )
+    if plan.outcome and plan.outcome.rewrite:
+        row.rewrite = asdict(plan.outcome.rewrite)
+        row.rewrite["reason"] = _storable(plan.outcome.rewrite.reason)
+    if not call.usages:
+        return row
+    _count(row, call.usages)
+    if plan.document and plan.outcome:
+        billed = bill(plan.document.conversation, plan.outcome, call.usages, plan.rules, plan.edited)
+        row.cost, row.direct_cost, row.direct_tokens = billed.cost, billed.direct_cost, billed.direct_prompt
+        row.savings, row.miss, row.miss_cost = billed.savings, _storable(billed.miss), billed.miss_cost
+    else:
+        row.cost = row.direct_cost = sum(plain_cost(usage, plan.rules) for usage in call.usages)
+        row.direct_tokens = call.usages[0].prompt
+    return row
+
+
+def _count(row: Row, usages: Sequence[Usage]) -> None:
+    def total(figures: list[int | None]) -> int | None:
+        return None if all(figure is None for figure in figures) else sum(filter(None, figures))
+
+    row.measured = True
+    row.cached, row.written = total([usage.cached for usage in usages]), total([usage.written for usage in usages])
+    row.uncached = max(sum(usage.prompt for usage in usages) - (row.cached or 0) - (row.written or 0), 0)
+    row.output = sum(usage.output for usage in usages)
+
+
+def _storable(text: str) -> str:
+    """Databases refuse NUL and lone surrogates, and a terminal would obey control characters."""
+    return "".join(character if character.isprintable() else "?" for character in redact(text))

@@ -1,0 +1,1 @@
+"""The request path: plan, call the upstream, relay, answer recalls."""

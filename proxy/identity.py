@@ -1,0 +1,137 @@
+"""Who is calling. Everything that the gateway derives is kept apart by this."""
+
+import base64
+import json
+import re
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from trimtab.policies.conversation import BY_MODEL, Conversation, digest
+from trimtab.proxy.settings import Settings
+
+AUTO_PROJECT = "auto"
+MOST_VOUCHED = 10_000
+
+_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_THREADS = ("thread-id", "x-claude-code-session-id", "x-claude-code-agent-id", "session_id")
+_WORKING_DIRECTORY = re.compile(
+    r"<cwd>([^<\n]+)</cwd>|^[ -]*(?:Primary working|Working) directory: (.+)$", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: str
+    token: str  # a digest of the credential as sent
+    account: str  # the same, or of the account behind a token that rotates
+    user: str = ""
+    project: str = ""
+    thread: str = ""
+
+    @property
+    def key(self) -> str:
+        return digest(self.tenant, self.account, self.user, self.project).hex()
+
+    @property
+    def space(self) -> str | None:
+        """The memory that this caller's conversations share. Without an explicit identity there is none."""
+        return digest("identity", self.key).hex()[:32] if self.user and self.project != AUTO_PROJECT else None
+
+    @property
+    def thread_space(self) -> str | None:
+        return digest("thread", self.key, self.thread).hex()[:32] if self.thread else None
+
+    @property
+    def label(self) -> str:
+        return " in ".join(filter(None, (self.user, self.project)))
+
+
+class Vouched:
+    """Tokens that an upstream has accepted. Until then, the account that a token names is only a claim."""
+
+    def __init__(self) -> None:
+        self._tokens: OrderedDict[str, None] = OrderedDict()
+
+    def add(self, caller: Caller) -> None:
+        if caller.account != caller.token:
+            self._tokens[caller.token] = None
+            if len(self._tokens) > MOST_VOUCHED:
+                self._tokens.popitem(last=False)
+
+    def __contains__(self, caller: Caller) -> bool:
+        return caller.account == caller.token or caller.token in self._tokens
+
+
+def identify(
+    headers: Mapping[str, str],
+    settings: Settings,
+    tenant: str = "",
+    options: Mapping[str, Any] | None = None,
+    conversation: Conversation | None = None,
+) -> Caller:
+    """`options` are the fields of the request's body."""
+    options = options or {}
+    metadata = options.get("metadata")
+    end_user = metadata.get("user_id") if isinstance(metadata, dict) else None
+    # Claude Code fills the end-user field with JSON that names its session, which is nobody's identity.
+    client = _json_object(end_user)
+    named = options.get("safety_identifier") or options.get("user") or (None if client else end_user)
+    token = digest(*(headers.get(name, "") for name in _CREDENTIALS)).hex()
+    project = _header(headers, "x-trimtab-project") or settings.project or ""
+    if project == AUTO_PROJECT and conversation:
+        project = _working_directory(conversation) or AUTO_PROJECT
+    # A gateway's own identity names whoever runs it, and the users of that person's program stay apart under it.
+    own = ":".join(filter(None, (settings.user, named if isinstance(named, str) else "")))
+    thread = [headers.get(name, "") for name in _THREADS]
+    return Caller(
+        tenant,
+        token,
+        _account(headers, client) or token,
+        _header(headers, "x-trimtab-user") or own,
+        project,
+        digest(*thread).hex() if any(thread) else "",
+    )
+
+
+def _header(headers: Mapping[str, str], name: str) -> str:
+    return unquote(headers.get(name, "").encode("latin-1"), errors="backslashreplace").strip()
+
+
+def _account(headers: Mapping[str, str], client: dict[str, Any]) -> str:
+    bearer = headers.get("authorization", "").partition(" ")[2]
+    if bearer.startswith("sk-ant-oat") and client.get("account_uuid") and client.get("device_id"):
+        return digest("claude", str(client["account_uuid"]), str(client["device_id"])).hex()
+    with suppress(ValueError):
+        _, payload, _ = bearer.split(".")
+        claims = _json_object(base64.urlsafe_b64decode(payload + "==").decode())
+        if claims.get("sub") and claims.get("iss"):
+            return digest("jwt", str(claims["iss"]), str(claims["sub"]), headers.get("chatgpt-account-id", "")).hex()
+    return ""
+
+
+def _json_object(text: Any) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(text, str) and text.startswith("{"):
+            return dict(json.loads(text))
+    return {}
+
+
+def _working_directory(conversation: Conversation) -> str:
+    """As the agent states it before the model has spoken: no tool's output can name the project."""
+    for item in (*conversation.system, *conversation.items):
+        if item.kind in BY_MODEL:
+            break
+        if found := _stated_directory(item.text):
+            return found
+    return ""
+
+
+@lru_cache(maxsize=64)
+def _stated_directory(text: str) -> str:
+    match = _WORKING_DIRECTORY.search(text)
+    return (match[1] or match[2]).strip() if match else ""

@@ -1,0 +1,55 @@
+"""Prometheus metrics, and the one place where a fallback is counted and logged."""
+
+import logging
+import traceback
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from trimtab.adapters.store.ledger import TOKEN_KINDS, Row
+from trimtab.policies.redaction import redact
+
+logger = logging.getLogger("trimtab")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+
+        def counter(name: str, summary: str, *labels: str) -> Counter:
+            return Counter(f"trimtab_{name}", summary, labels, registry=registry)
+
+        self._requests = counter("requests", "Requests answered.", "dialect", "status")
+        self._tokens = counter("tokens", "Tokens, as the provider reported them.", "kind")
+        self._dollars = counter("dollars", "Spent, with recalls and the helper model.")
+        self._direct = counter("estimated_direct_dollars", "An estimate of the same requests without the gateway.")
+        self._rewrites = counter("rewrites", "Rewrites of history.")
+        self._recalls = counter("recalls", "Calls that the gateway answered itself.")
+        self._misses = counter("cache_misses", "Cache misses that the gateway did not cause.")
+        self._fail_opens = counter("fail_opens", "Fallbacks, by the stage that failed.", "stage")
+        self.delay = Histogram(
+            "trimtab_delay_seconds",
+            "From a request's last byte to the call upstream.",
+            buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10),
+            registry=registry,
+        )
+
+    def observe(self, row: Row) -> None:
+        self._dollars.inc(row.dollars(row.cost))
+        if row.purpose:
+            return
+        self._requests.labels(row.dialect, row.status).inc()
+        for kind in TOKEN_KINDS:
+            self._tokens.labels(kind).inc(getattr(row, kind) or 0)
+        self._direct.inc(row.dollars(row.direct_cost))
+        self._rewrites.inc(row.rewrite is not None)
+        self._recalls.inc(row.recalls)
+        self._misses.inc(bool(row.miss))
+
+    def fail_open(self, stage: str, cause: BaseException | str) -> None:
+        self._fail_opens.labels(stage).inc()
+        if isinstance(cause, BaseException):
+            place = "".join(
+                f" at {frame.name}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__)[-1:]
+            )
+            cause = f"{type(cause).__name__}{place}: {cause}"
+        logger.warning("failing open (%s): %a", stage, redact(cause[:1_000])[:300])

@@ -1,0 +1,65 @@
+"""The long-lived parts of a gateway, built once from its settings."""
+
+import os
+from collections.abc import Callable
+from functools import cache, partial
+
+from trimtab.adapters.models.helper import OpenAIHelper
+from trimtab.adapters.store.database import Database
+from trimtab.adapters.store.decisions import DecisionStore
+from trimtab.adapters.store.ledger import Ledger
+from trimtab.adapters.tokenizer import Tokenizer
+from trimtab.policies.helper import HelperModel
+from trimtab.proxy.background import Judge, Prose
+from trimtab.proxy.bookkeeping import Bookkeeper
+from trimtab.proxy.configuration import Configuration
+from trimtab.proxy.identity import Vouched
+from trimtab.proxy.memory.service import Memory
+from trimtab.proxy.metrics import Metrics
+from trimtab.proxy.settings import HelperSettings, Settings, SettingsError
+from trimtab.proxy.upstream.habits import CacheWatch
+from trimtab.proxy.upstream.routing import join
+
+
+class Services:
+    """Building them starts no thread and opens no connection."""
+
+    def __init__(self, settings: Settings, port: int = 0) -> None:
+        self.database = Database(settings.state_dir, settings.database)
+        self.configuration = Configuration(settings, self.database, port)
+        self.decisions = DecisionStore(self.database)
+        self.ledger = Ledger(self.database)
+        self.metrics = Metrics()
+        self.bookkeeper = Bookkeeper(self.ledger, self.metrics, settings.run_id)
+        self.tokenizer = Tokenizer()
+        self.cache_watch = CacheWatch()
+        self.vouched = Vouched()
+        self.prose = Prose(self.metrics)
+        self.judge = Judge(self.metrics)
+        helper = settings.helper
+        self.helper_rules = self.configuration.catalog.rules(helper.model if helper else "")
+        self.helper_for: Callable[[str], HelperModel] | None = None
+        if helper:
+            self.helper_for = cache(partial(self._helper, helper, _helper_key(helper)))
+        self.memory = Memory(self.database, settings.memory, settings.state_dir, self.helper_for, self.tokenizer.count)
+
+    def start(self) -> None:
+        if self.configuration.settings.tokenizer == "tiktoken":
+            self.tokenizer.load_in_background()
+        self.configuration.follow_store()
+        self.memory.start()
+
+    def close(self) -> None:
+        self.memory.close()
+        self.bookkeeper.close()
+        self.database.close()
+
+    def _helper(self, helper: HelperSettings, key: str | None, tenant: str) -> HelperModel:
+        on_usage = partial(self.bookkeeper.helper, tenant, helper.model, self.helper_rules)
+        return OpenAIHelper(join(str(helper.base_url), "/v1"), helper.model, key, helper.timeout, on_usage)
+
+
+def _helper_key(helper: HelperSettings) -> str | None:
+    if helper.key_variable and not os.environ.get(helper.key_variable):
+        raise SettingsError(f"setting 'helper.key_variable': the variable {helper.key_variable} is not set")
+    return os.environ[helper.key_variable] if helper.key_variable else None

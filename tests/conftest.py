@@ -1,0 +1,56 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.agent import Agent
+from tests.support.gateway import Gateway
+from tests.support.upstream import Upstream
+from tests.support.wire import DIALECTS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_of_the_machine(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("TRIMTAB_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def upstream():
+    scripted = Upstream()
+    yield scripted
+    scripted.close()
+    assert scripted.faults == []
+
+
+@pytest.fixture
+def start(upstream, tmp_path):
+    """Starts gateways in front of the scripted upstream. They share one state folder unless told otherwise."""
+    started = []
+
+    def start_gateway(**flags):
+        started.append(Gateway(**{"upstream": upstream.url, "state_dir": tmp_path / "state"} | flags))
+        return started[-1]
+
+    yield start_gateway
+    for gateway in started:
+        gateway.close()
+
+
+@pytest.fixture
+def gateway(start):
+    return start()
+
+
+@pytest.fixture(params=DIALECTS)
+def dialect(request):
+    return request.param
+
+
+@pytest.fixture
+def agent(gateway, upstream, dialect):
+    return Agent(gateway, upstream, dialect).user("Find out why the totals are wrong.")

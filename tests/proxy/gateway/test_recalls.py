@@ -1,0 +1,240 @@
+import json
+import threading
+
+import pytest
+
+from tests.support import wire
+from tests.support.agent import Agent, output
+from tests.support.upstream import Raw, error
+from tests.support.wire import Say
+from trimtab.policies.markers import RECALL_TOOL, marker, refs_in
+from trimtab.policies.recall.tool import COPIED_MARKER, LIMIT_REACHED
+
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def recall(**arguments):
+    return (RECALL_TOOL, arguments)
+
+
+def first_result_ref(agent):
+    """Found as a model would find it: a marker's ref gives a listing, with a ref for each item."""
+    outer = refs_in(agent.upstream.last.text)[0]
+    agent.fork().send(Say(calls=[recall(ref=outer)]), Say("Listed."))
+    listing = results_in(agent.upstream.last)[-1]
+    return listing.partition('result (ref="')[2].partition('"')[0]
+
+
+def results_in(request):
+    return [text for kind, text, _ in request.blocks if kind == "result"]
+
+
+def said_text(agent):
+    return "".join(text for kind, text, _ in agent.said if kind == "assistant")
+
+
+@both_ways
+def test_a_recall_is_answered_exactly_and_the_client_sees_one_reply(agent, upstream, stream):
+    outputs = agent.work_until_rewritten()
+    assert outputs[0] not in upstream.last.text
+    ref = first_result_ref(agent)
+
+    reply = agent.send(Say("Let me look. ", [recall(ref=ref)]), Say("It is line three."), sdk=True, stream=stream)
+
+    assert results_in(upstream.last)[-1] == outputs[0]
+    assert said_text(agent) == "Let me look. It is line three."
+    assert RECALL_TOOL not in json.dumps(reply)
+    assert upstream.last.extends(upstream.received[-2])
+
+
+@both_ways
+def test_the_hidden_exchange_stays_in_later_requests_and_nothing_is_said_twice(agent, upstream, stream):
+    agent.work_until_rewritten()
+    thinking = "Hmm." if agent.dialect != "messages" else ""
+    first = Say("Looking. ", [recall(query="reading")], thinking)
+    agent.send(first, Say("Found.", [("shell", {"command": "ls"})], thinking), sdk=True, stream=stream)
+    continuation = upstream.last
+
+    agent.results("a.py").send()
+
+    assert upstream.last.extends(continuation)
+    assert upstream.last.text.count("Looking.") == upstream.last.text.count("Found.") == 1
+
+
+def test_a_retry_that_did_not_recall_gets_no_hidden_exchange(agent, upstream):
+    agent.work_until_rewritten()
+    agent.fork().send(Say(calls=[recall(query="reading")]), Say("With recall."))
+    agent.send(Say("Without."))
+
+    agent.user("Go on.").send()
+
+    assert f"{RECALL_TOOL} {{" not in upstream.last.text
+
+
+@both_ways
+@pytest.mark.parametrize("recall_first", [True, False])
+def test_with_a_client_call_beside_it_the_recall_is_answered_on_the_next_request(agent, upstream, stream, recall_first):
+    outputs = agent.work_until_rewritten()
+    calls = [recall(ref=first_result_ref(agent), start_line=2, end_line=3), ("shell", {"command": "ls"})]
+    requests = len(upstream.received)
+
+    agent.send(Say("Both.", calls if recall_first else calls[::-1]), sdk=True, stream=stream)
+
+    assert len(upstream.received) == requests + 1
+    assert [text for kind, text, _ in agent.said if kind == "call"] == ['shell {"command": "ls"}']
+    agent.results("a.py").send()
+    assert results_in(upstream.last)[-2:] == ["a.py", "\n".join(outputs[0].split("\n")[1:3])]
+
+
+def test_text_before_a_recall_reaches_the_client_while_the_upstream_is_still_writing(agent, upstream):
+    agent.work_until_rewritten()
+    seen = threading.Event()
+
+    def pausing(request):
+        events = wire.events(agent.dialect, wire.reply(agent.dialect, Say("Early", [recall(query="x")]), [], 9, 0))
+        after_text = next(at for at, event in enumerate(events) if b"Early" in event) + 1
+        return Raw([*events[:after_text], seen, *events[after_text:]])
+
+    upstream.script.extend([pausing, Say("Late")])
+    received = b""
+    with agent.gateway.http.stream(
+        "POST", wire.PATHS[agent.dialect], json=agent.body(stream=True), headers=agent.headers
+    ) as response:
+        for chunk in response.iter_bytes():
+            received += chunk
+            if b"Early" in received:
+                seen.set()
+    assert b"Late" in received
+    assert RECALL_TOOL.encode() not in received
+
+
+@both_ways
+def test_repeated_recalls_are_capped_and_end_with_the_whole_history(agent, upstream, stream):
+    outputs = agent.work_until_rewritten()
+    requests = len(upstream.received)
+    upstream.default = lambda request: Say(calls=[recall(query="reading")]) if request.offers_recall else Say("Enough.")
+
+    agent.send(sdk=True, stream=stream)
+
+    assert len(upstream.received) - requests == 6
+    assert outputs[0] in upstream.last.text
+    assert said_text(agent) == "Enough."
+
+
+@both_ways
+def test_a_model_that_never_stops_recalling_is_told_to_answer_and_its_call_stays_hidden(
+    start, upstream, dialect, stream
+):
+    agent = Agent(start(max_context=16_000, max_recalls=1), upstream, dialect).user("Go.")
+    agent.work(16)
+    upstream.default = Say("More. ", [recall(query="nothing such")])
+
+    reply = agent.send(sdk=True, stream=stream)
+
+    assert results_in(upstream.last)[-1] == LIMIT_REACHED
+    assert upstream.last.body["tool_choice"] in ("none", {"type": "none"})
+    assert agent.pending == []
+    assert '"tool_calls"' not in json.dumps(reply) and '"tool_use"' not in json.dumps(reply)
+
+
+def test_recalled_text_is_not_reduced_again(start, upstream, dialect):
+    agent = Agent(start(mode="aggressive"), upstream, dialect).user("Run it.")
+    log = "\n".join(f"2026-01-01 10:00:00 INFO worker {line * 7919 % 1000} took {line}" for line in range(2_000))
+    agent.send(Say(calls=[("shell", {"command": "make"})]))
+    agent.results(log).fork().send()
+    assert log not in upstream.last.text
+
+    agent.send(Say(calls=[recall(ref=refs_in(upstream.last.text)[0])]), Say("Read."))
+    agent.user("Thanks.").send()
+
+    assert log in results_in(upstream.last)
+
+
+@both_ways
+def test_a_call_that_copies_a_marker_never_reaches_the_client(agent, upstream, stream):
+    agent.work_until_rewritten()
+    copied = marker("the rest", refs_in(upstream.last.text)[0])
+
+    agent.send(Say(calls=[("shell", {"command": f"echo {copied} > a.py"})]), Say("Sorry."), sdk=True, stream=stream)
+
+    assert agent.pending == []
+    assert results_in(upstream.last)[-1] == COPIED_MARKER
+
+
+def test_a_marker_of_another_conversation_is_ordinary_text(agent):
+    agent.work_until_rewritten()
+    agent.send(Say(calls=[("shell", {"command": f"echo {marker('the rest', '1:0000')}"})]))
+    assert len(agent.pending) == 1
+
+
+def test_a_forced_tool_gets_the_whole_history_and_the_conversation_then_resumes(agent, upstream):
+    outputs = agent.work_until_rewritten()
+    shortened = upstream.last
+    forced = {
+        "chat": {"type": "function", "function": {"name": "shell"}},
+        "responses": {"type": "function", "name": "shell"},
+        "messages": {"type": "tool", "name": "shell"},
+    }
+    agent.send(Say(calls=[("shell", {"command": "ls"})]), tool_choice=forced[agent.dialect])
+    assert outputs[0] in upstream.last.text
+    assert not upstream.last.offers_recall
+
+    agent.results("a.py").send()
+    assert upstream.last.extends(shortened)
+
+
+def test_nothing_is_omitted_from_requests_for_several_choices(gateway, upstream):
+    agent = Agent(gateway, upstream, "chat", n=2).user("Go.")
+    outputs = agent.work(30)
+    assert outputs[0] in upstream.last.text
+    assert not upstream.last.offers_recall
+
+
+def test_usage_gives_the_last_prompt_and_the_output_of_all_rounds(agent, upstream, gateway):
+    steps = len(agent.work_until_rewritten())
+    usage = agent.send(Say(calls=[recall(query="reading")]), Say("Yes."))["usage"]
+
+    prompt = sum(value for name, value in usage.items() if name.endswith(("input_tokens", "prompt_tokens")))
+    assert prompt == sum(len(text) // 4 + 4 for _, text, _ in upstream.last.blocks)
+    assert usage.get("output_tokens", usage.get("completion_tokens")) == 14
+    row = gateway.rows(steps + 1)[-1]
+    assert (row.recalls, row.output) == (1, 14)
+    assert row.savings["recall"] < 0
+
+
+def test_a_failure_after_a_recall_reaches_a_streaming_client_as_an_error(agent):
+    agent.work_until_rewritten()
+    with pytest.raises(Exception, match="slow down"):
+        agent.send(Say("Hm.", [recall(query="x")]), error(429, "slow down"), sdk=True, stream=True)
+
+
+def test_recall_returns_images(agent, upstream):
+    image = {
+        "chat": {"type": "image_url", "image_url": {"url": "data:image/png;base64,UElYRUxT"}},
+        "responses": {"type": "input_image", "image_url": "data:image/png;base64,UElYRUxT"},
+        "messages": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UElYRUxT"}},
+    }[agent.dialect]
+    agent.send(Say(calls=[("browse", {"command": "screenshot"})]))
+    agent.results([image]).work_until_rewritten()
+    assert b"UElYRUxT" not in upstream.last.raw
+
+    agent.send(Say(calls=[recall(ref=first_result_ref(agent))]), Say("I see."))
+
+    assert b"UElYRUxT" in upstream.last.raw
+
+
+def test_signed_thinking_stays_valid_across_a_rewrite_and_a_recall(gateway, upstream):
+    agent = Agent(gateway, upstream, "messages", thinking={"type": "adaptive"}).user("Go.")
+    outputs = agent.work(25, thinking="Hmm.")
+    assert outputs[0] in upstream.last.text, "the turn in progress must keep its thinking"
+    agent.send(Say("Done.", thinking="So."))
+
+    first = Say("Wait. ", [recall(query="reading")], "Missing.")
+    agent.user("And now?").send(first, Say("", [("shell", {"command": "ls"})], "Found."), sdk=True, stream=True)
+    assert outputs[0] not in upstream.received[-2].text
+    agent.results(output(0)).work(25, thinking="On.")
+    agent.send(Say("Done.", thinking="So."))
+    agent.user("More.").work(2, thinking="Again.")
+
+    assert [kind for kind, _, _ in upstream.last.blocks].count("thinking") == 1
+    assert sum(row.fail_opens for row in gateway.rows(55)) == 0
