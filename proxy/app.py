@@ -15,6 +15,7 @@ from starlette.routing import Route
 
 from trimtab.proxy.gateway.endpoint import Gateway
 from trimtab.proxy.identity import Caller, identify
+from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
 from trimtab.proxy.services import Services
 
@@ -54,6 +55,7 @@ def create_app(services: Services) -> Starlette:
         Route("/healthz", health),
         Route("/metrics", metrics),
         *memory_routes(services.memory, caller_of),
+        *inspector_routes(services),
         # The gateway's own paths never go upstream, even when misspelt.
         Route("/trimtab/{rest:path}", PlainTextResponse("Not Found", 404)),
         Route("/{path:path}", gateway),
