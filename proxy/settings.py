@@ -24,6 +24,8 @@ FILE_NAME = "trimtab.toml"
 
 ModeName = Literal["conservative", "normal", "aggressive"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+# Capitals only, so that a key pasted in place of its variable's name is refused and never quoted in a message.
+VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 
 class SettingsError(Exception):
@@ -35,7 +37,7 @@ class HelperSettings(Options):
 
     base_url: HttpUrl
     model: str
-    key_variable: str | None = None
+    key_variable: VariableName | None = None
     timeout: PositiveFloat = 60
 
 
@@ -43,6 +45,18 @@ class Route(Options):
     """A further upstream, served under /via/NAME."""
 
     upstream: HttpUrl
+    key_variable: VariableName | None = None
+    user: str | None = None
+    project: str | None = None
+
+
+class Retention(Options):
+    """How long, and how much, the store keeps. Memories are not affected."""
+
+    conversation_days: PositiveFloat = 30
+    conversation_bytes: PositiveInt = 2**30
+    ledger_days: PositiveFloat = 400
+    ledger_rows: int = Field(2_000_000, gt=0, lt=2**63)
 
 
 class Settings(BaseSettings):
@@ -61,6 +75,13 @@ class Settings(BaseSettings):
     user: str | None = None
     project: str | None = None
     run_id: str = ""
+
+    require_keys: bool | None = None  # unset: beyond loopback, and once any key has been added
+    keys_grace: float = Field(300, ge=5)  # seconds for which known keys work while the store fails
+    allowed_hosts: list[str] = ["host.docker.internal"]  # besides loopback, for callers without a key
+    upstream_key_variable: VariableName | None = None
+    messages_upstream_key_variable: VariableName | None = None
+    retention: Retention = Retention()
 
     connect_timeout: PositiveFloat = 10
     idle_timeout: PositiveFloat = 900
@@ -101,6 +122,7 @@ def load_settings(**flags: Any) -> Settings:
         raise SettingsError(explain(error)) from error
     except SourceError as error:
         raise SettingsError(str(error)) from error
+    _refuse_keys_without_upstream(settings)
     settings._flags = flags
     return settings
 
@@ -140,3 +162,10 @@ def _refuse_unknown_variables() -> None:
         name = variable.removeprefix(PREFIX).lower().partition("__")[0]
         if variable.startswith(PREFIX) and name not in Settings.model_fields:
             raise SettingsError(f"unknown setting '{name}' in the variable {variable}")
+
+
+def _refuse_keys_without_upstream(settings: Settings) -> None:
+    """A forgotten setting must not send one provider's key to the default one."""
+    for name in ("upstream", "messages_upstream"):
+        if getattr(settings, f"{name}_key_variable") and not getattr(settings, name):
+            raise SettingsError(f"setting '{name}_key_variable': also set '{name}', the address that the key is for")
