@@ -44,7 +44,7 @@ TEXTS: dict[str, Callable[[int], str]] = {
     "MCP content": lambda size: f"content=[TextContent(type='text', text={log(size)!r})]",
     "search": numbered(lambda n: f"src/part{n // 30}/module.py:{n}:found it here\n"),
     "diff": numbered(lambda n: f"--- a/f{n}\n+++ b/f{n}\n@@ -1,9 +1,9 @@\n" + " the same line as before\n" * 9),
-    "HTML": repeated('<p class="a">Some <a href="/b">text</a></p>\n', "<html><body>", "</body></html>"),
+    "HTML": numbered(lambda n: f'<p class="a">Some <a href="/{n}">text</a></p>\n', "<html><body>", "</body></html>"),
     "base64": lambda size: base64.encodebytes(random.Random(0).randbytes(size * 3 // 4)).decode(),
     "progress": numbered(lambda n: f"Fetching {n % 100}%\r"),
     "one letter": repeated("a"),

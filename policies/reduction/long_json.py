@@ -4,6 +4,7 @@ import json
 import re
 
 from trimtab.policies.markers import marker
+from trimtab.policies.reduction.content import tells_of_error
 from trimtab.policies.reduction.draft import Draft
 from trimtab.policies.reduction.json_tree import Object, Value, children, rewrite_documents, with_children, write
 
@@ -55,6 +56,8 @@ def _cut(value: Value, limit: int, ref: str) -> Value:
 def _cut_string(spelling: str, most: int, ref: str) -> str:
     if len(spelling) < 2 * most or not spelling.startswith('"'):
         return spelling
+    if tells_of_error(spelling[-_LEAST_STRING_CHARS:].replace("\\n", " ")):
+        return spelling  # a log, with its verdict at the end
     start = _WHOLE_CHARACTERS.match(spelling, 0, most)
     kept = start[0] if start else '"'
     return kept + json.dumps(marker(f"{len(spelling) - len(kept) - 1} more characters", ref))[1:]

@@ -31,7 +31,7 @@ def test_protected_text_survives_any_ranking(drop, ending, seed):
 
 def test_words_between_protected_ones_are_dropped():
     shorter = drop_words(article(0), Scorer(len), 0)
-    assert "auth_utils.py parseLedger when `i.qty != 0` order." in shorter
+    assert "auth_utils.py parseLedger when `i.qty != 0` holds order." in shorter
 
 
 def test_the_lowest_scores_go_first():

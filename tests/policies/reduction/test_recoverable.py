@@ -117,6 +117,14 @@ def test_shortened_json_keeps_failed_items(failure):
     assert "job199" not in value.get("rows", value)
 
 
+def test_a_failed_run_among_many_keeps_its_verdict():
+    logs = [chatter(n, 90) for n in range(6)]
+    logs[4] += "FAILED: 1 of 90"
+    text = shown(json.dumps(dict(enumerate(logs))))
+    assert refs_in(text)
+    assert "FAILED: 1 of 90" in text
+
+
 @pytest.mark.parametrize("padding", range(12))
 def test_a_long_string_is_cut_between_characters(padding):
     whole = " " * padding + "😀" * 900
