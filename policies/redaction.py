@@ -26,12 +26,14 @@ _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,100}+:)[^\s/]{1,200}(?=@)")
 _WEBHOOK = re.compile(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]{20,}+")
 _AUTHORIZATION = re.compile(r"((?:[Bb]earer|Basic) )(?=[\w.~+/-]{0,80}[0-9=]|\w{1,80}[a-z][A-Z])[\w.~+/=-]{16,}+")
 _NAMED = re.compile(
-    r"""(?P<name>(?:(?P<password>pass(?:word|wd|phrase))|secret|token|credentials?
-                  |(?:api|access|secret|private|account|auth|master|signing|encryption)[_ -]?key)
+    r"""(?P<name>(?:pass|Pass|PASS|secret|Secret|SECRET|token|Token|TOKEN|cred|Cred|CRED|key|Key|KEY)
+        (?i:(?P<password>word|wd|phrase)|entials?|(?<!ss))
         \\?["']?(?:[ \t]{0,8}(?:=>|:=|[:=])[ \t]{0,8}|[ ]is:?[ ]|(?P<spaced>[ ]))(?P<quote>\\?["'`])?)
-        (?P<value>(?(quote)[^\n"'`\\]{4,500}+|[^\s"'`\\,;&]{4,500}+))""",
-    re.VERBOSE | re.IGNORECASE,
+        (?=(?P<value>(?(quote)[^\n"'`\\]{4,500}+|[^\s"'`\\,;&]{4,500}+)))""",
+    re.VERBOSE,
 )
+_KIND_OF_KEY = re.compile(r"(?:api|access|secret|private|account|auth|master|signing|encryption|license)[_ -]?$", re.I)
+_REST = re.compile(r"[\w+/=.-]+")
 # A variable, call, type or placeholder where a value might have stood.
 _CODE = re.compile(r"[$<{%\[(*/~]|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+[).:]*$")
 
@@ -41,12 +43,20 @@ def redact(text: str) -> str:
     text = _ISSUED.sub(REDACTED, _PRIVATE_KEY.sub(REDACTED, text))
     for labelled in (_URL_PASSWORD, _WEBHOOK, _AUTHORIZATION):
         text = labelled.sub(rf"\1{REDACTED}", text)
-    return _NAMED.sub(lambda match: match["name"] + REDACTED if _is_secret(match) else match[0], text)
+    pieces, copied = [], 0
+    # A harmless value may hide the next name, as in "token: password=...", so matches may overlap.
+    for match in _NAMED.finditer(text):
+        if match.start() >= copied and _is_secret(match):
+            pieces += [text[copied : match.end()], REDACTED]
+            rest = _REST.match(text, match.end("value"))
+            copied = rest.end() if rest else match.end("value")
+    return "".join(pieces) + text[copied:]
 
 
 def _is_secret(match: re.Match[str]) -> bool:
     value = match["value"]
-    if _CODE.match(value):
+    before = match.string[max(0, match.start() - 12) : match.start()]
+    if _CODE.match(value) or (match["name"][0] in "Kk" and not _KIND_OF_KEY.search(before)):
         return False
     has_digit = any(character.isdigit() for character in value)
     if match["password"]:

@@ -58,7 +58,7 @@ def point_id(space: int, entry_id: int) -> str:
 
 def split_id(point: object) -> tuple[int, int]:
     """The space and the entry."""
-    return divmod(UUID(str(point)).int, 1 << 64)
+    return divmod(int(str(point).replace("-", ""), 16), 1 << 64)
 
 
 def keyword_conditions(spaces: Sequence[int], filters: Filters) -> dict[str, list[str]]:

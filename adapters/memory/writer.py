@@ -16,6 +16,12 @@ from trimtab.adapters.store.database import Database
 from trimtab.policies.memory.model import STATEMENTS, Entry
 from trimtab.policies.memory.terms import terms, weight
 
+# An entry's postings travel as one JSON object, which both databases unpack far faster than they take single rows.
+_POST = sql.text(
+    "INSERT INTO memory_postings (space_id, term, entry_id, weight) "
+    "SELECT :space, key, :entry, CAST(CAST(value AS TEXT) AS INTEGER) FROM json_each(:weights)"
+).bindparams(sql.bindparam("weights", type_=sql.JSON))
+
 
 class StaleWorkError(Exception):
     """What a job worked on has been forgotten since, or another process has finished the job."""
@@ -182,18 +188,18 @@ class Writer:
         }
 
     def _post(self, held: Mapping[int, Sequence[str]]) -> None:
-        rows = [
-            {
-                "space_id": self.space.id,
-                "term": term,
-                "entry_id": entry,
-                "weight": round(50 * weight(count, len(words))),
-            }
-            for entry, words in held.items()
-            for term, count in Counter(words).items()
-        ]
-        if rows:
-            self._execute(postings.insert(), rows)
+        rows = []
+        for entry, words in held.items():
+            counts = Counter(words)
+            weights = {count: round(50 * weight(count, len(words))) for count in set(counts.values())}
+            rows.append(
+                {
+                    "space": self.space.id,
+                    "entry": entry,
+                    "weights": {term: weights[count] for term, count in counts.items()},
+                }
+            )
+        self._execute(_POST, rows)
 
     def _unpost(self, ids: Iterable[int]) -> None:
         if rows := [{"t": term, "e": one.entry.id} for one in self.reader.candidates(ids) for term in set(one.terms)]:

@@ -31,6 +31,7 @@ class LocalEmbedder:
             self._model = SentenceTransformer(model, local_files_only=True)
         except (OSError, ValueError):
             self._model = SentenceTransformer(model)
+        self._device = self._model.eval().device
         # The first call configures the tokenizer, which two threads must not do at once.
         self.embed_query("ready")
 
@@ -39,7 +40,14 @@ class LocalEmbedder:
         return [_unit(vector) for vector in vectors.tolist()]
 
     def embed_query(self, text: str) -> list[float]:
-        return _unit(self._model.encode_query(text, show_progress_bar=False).tolist())
+        import torch
+        from sentence_transformers.util import batch_to_device
+
+        # For one short text, what `encode_query` does around this takes half as long as the model itself.
+        features = self._model.preprocess([text], prompt=self._model.prompts.get("query"), task="query")
+        with torch.inference_mode():
+            output = self._model(batch_to_device(features, self._device), task="query")
+        return _unit(output["sentence_embedding"][0].tolist())
 
     def close(self) -> None:
         """It holds nothing but memory."""

@@ -25,10 +25,7 @@ _WRITTEN = re.compile(
 _ISO = re.compile(r"\b(\d{4})-(\d\d)-(\d\d)")
 _DAYS_AGO = {"yesterday": (2, 0.25), "last week": (14, 1), "last month": (62, 7)}
 _ASKS_WHEN = re.compile(r"\s*(?:when|how long|since when|(?:in |on )?(?:what|which) (?:year|month|day|date))\b", re.I)
-_TELLS_WHEN = re.compile(
-    r"\b(?:ago|last|next|since|recently|tomorrow|tonight|weekend|(?:week|month|year)s?|[a-z]{0,6}day|(?:19|20)\d\d)\b",
-    re.IGNORECASE,
-)
+_TELLS_WHEN = re.compile(r" (?:ago|last|next|since|recently|tomorrow|tonight|weekend|(?:week|month|year)s?)\b|day\b")
 
 
 def spans(query: str, now: float) -> list[Span]:
@@ -57,4 +54,4 @@ def asks_when(query: str) -> bool:
 
 
 def tells_when(text: str) -> bool:
-    return bool(_TELLS_WHEN.search(text))
+    return bool(_TELLS_WHEN.search(f" {text.lower()}"))

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trimtab.policies.memory.cues import Span, asks_when, tells_when
 from trimtab.policies.memory.model import STATEMENTS, Entry, Hit
@@ -24,11 +25,19 @@ ANSWERS_A_MATCH = 1.0
 NAMED_SPEAKER = 2.5
 NAMED_DATE = 3.5
 TELLS_WHEN = 1.5
+TELLING = 0.5
 # What an entry loses for each e-fold of its length, and for being reached only by a link.
 LENGTH = 0.4
 HOP = 4.0
 
+# The share of a message's terms, by rarity, that an entry must hold to be attached; more if nothing else
+# speaks for it.
+COVERS = 0.4
+COVERS_ALONE = 0.75
+
 _QUESTION = re.compile("[?？]")
+_OF_ONESELF = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b")
+_NAME = re.compile(r"(\w+)(?:['’]s\b)?")
 _WORDS = re.compile(r"\w+")
 
 
@@ -39,10 +48,18 @@ class Query:
     spans: Sequence[Span] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(NamedTuple):
     entry: Entry
     terms: Sequence[str]
+
+
+class _Evidence(NamedTuple):
+    """`keywords` is the BM25 score term by term. For the best entry its sum is 1, as is the best `meaning`."""
+
+    entry: Entry
+    day: int
+    keywords: dict[str, float]
+    meaning: float
 
 
 def query_terms(text: str) -> list[str]:
@@ -52,41 +69,31 @@ def query_terms(text: str) -> list[str]:
     return distinct if len(distinct) <= QUERY_TERMS else distinct[:half] + distinct[-half:]
 
 
+def without_speakers(query: str, candidates: Sequence[Candidate]) -> str:
+    """A name would pull the query's embedding towards every greeting that uses it. It counts as a cue instead."""
+    names = set(_named_speakers(query, candidates).values())
+    rest = _NAME.sub(lambda match: "" if match[1].casefold() in names else match[0], query)
+    return rest if names and terms(rest) else query
+
+
 def rank(query: Query, candidates: Sequence[Candidate], cosines: Mapping[int, float]) -> list[Hit]:
     """Best first. Facts that were replaced are left out."""
-    entries = [candidate.entry for candidate in candidates]
-    matches = _matches(query, candidates)
-    meaning = _stretched(cosines)
-    turns = {(entry.space, entry.position): entry for entry in entries if entry.position}
-    day_keywords, day_meaning = _by_day(entries, matches, meaning)
-    speaker, wants_time = _named_speaker(query.text, entries), asks_when(query.text)
+    found = _evidence(query, candidates, cosines)
+    turns = {(one.entry.space, one.entry.position): one for one in found if one.entry.position}
+    days = _day_scores(found)
+    speakers, wants_time = _named_speakers(query.text, candidates), asks_when(query.text)
     hits = []
-    for entry in entries:
-        if entry.is_history:
-            continue
-        day, pooled, nearby, answers = _day(entry), dict(matches[entry.id]), 0.0, 0.0
-        for offset, share in NEIGHBOURS.items() if entry.position else ():
-            other = turns.get((entry.space, entry.position + offset))
-            if other is None or _day(other) != day:
-                continue
-            for term, value in matches[other.id].items():
-                pooled[term] = max(pooled.get(term, 0), share * value)
-            nearby = max(nearby, share * meaning.get(other.id, 0))
-            if offset == -1 and _asks(other):
-                answers = (sum(matches[other.id].values()) + meaning.get(other.id, 0)) / 2
-        score = (
-            KEYWORDS * sum(pooled.values())
-            + MEANING * meaning.get(entry.id, 0)
-            + MEANING_NEARBY * nearby
-            + KEYWORDS_THAT_DAY * day_keywords[day]
-            + MEANING_THAT_DAY * day_meaning[day]
-            + ANSWERS_A_MATCH * answers
-            + NAMED_SPEAKER * (entry.speaker == speaker)
-            + NAMED_DATE * any(start <= entry.time < end for start, end in query.spans)
-            + TELLS_WHEN * (wants_time and tells_when(entry.text))
-            - LENGTH * math.log(max(len(entry.text), 100) / 100)
-        )
-        hits.append(Hit(entry, score))
+    for one in found:
+        entry = one.entry
+        score = _in_context(one, turns) + days[one.day] - LENGTH * math.log(max(len(entry.text), 100) / 100)
+        if len(speakers) == 1 and entry.speaker in speakers:
+            score += NAMED_SPEAKER
+        if query.spans and any(start <= entry.time < end for start, end in query.spans):
+            score += NAMED_DATE
+        if entry.role != "tool":
+            score += _informativeness(entry.text, wants_time)
+        if not entry.is_history:
+            hits.append(Hit(entry, score))
     return _best_first(hits)
 
 
@@ -107,77 +114,113 @@ def with_links(hits: Sequence[Hit], links: Iterable[tuple[int, Entry]]) -> list[
 def relevant(query: Query, candidates: Sequence[Candidate], cosines: Mapping[int, float], least: float) -> set[int]:
     """The entries worth attaching to a message, judged one by one: the best of a bad lot is not enough."""
     asked = set(terms(query.text))
-    is_question = bool(_QUESTION.search(query.text))
-    total = sum(query.rarities.values())
-    # Half of a short message's terms, and a falling share of a longer one's.
-    needed = total * min(0.45, max(0.3, 1 / math.sqrt(len(query.rarities) or 1)))
+    # "Continue" or "thanks" is about nothing, while a question can be about one word.
+    fewest = 1 if _QUESTION.search(query.text) else 2
+    if len(asked) < fewest:
+        return set()
+    total = sum(query.rarities.values()) or 1
+    # Long texts on one subject resemble each other whatever they say.
+    least += min(0.25, 0.1 * math.log2(max(1, len(asked) / 4)))
     following = {(one.entry.space, one.entry.position - 1): one.entry.id for one in candidates if one.entry.position}
     chosen = set()
     for candidate in candidates:
         entry, held = candidate.entry, set(candidate.terms)
         shared = held & query.rarities.keys()
-        by_words = len(shared) >= 2 - is_question and sum(query.rarities[term] for term in shared) >= needed
-        by_meaning = cosines.get(entry.id, 0) >= least and len(asked) >= 2 - is_question
-        if not (by_words or by_meaning):
-            continue
-        # An earlier copy of the same request or boilerplate matches best of all, and tells nothing new.
-        if len(held - asked) > 0.25 * len(held):
+        covered = sum(query.rarities[term] for term in shared) / total if len(shared) >= fewest else 0
+        cosine = cosines.get(entry.id, 0)
+        if entry.role == "tool":
+            # Output is long and various, so it shares words by chance, and the model can fetch it again.
+            is_relevant = (covered >= COVERS_ALONE and len(shared) > 2) or (covered >= COVERS and cosine >= least)
+        else:
+            is_unlike = bool(cosines) and cosine < least / 2
+            is_relevant = covered >= (COVERS_ALONE if is_unlike else COVERS) or cosine >= least
+        if is_relevant and not _echoes(held, asked):
             chosen.add(entry.id)
-        if entry.position and _asks(entry) and (answer := following.get((entry.space, entry.position))):
+        if is_relevant and _asks(entry) and (answer := following.get((entry.space, entry.position))):
             chosen.add(answer)
     return chosen
 
 
-def _matches(query: Query, candidates: Sequence[Candidate]) -> dict[int, dict[str, float]]:
-    """Each entry's BM25 score term by term, scaled so that the best entry's sum is 1."""
+def _echoes(held: Set[str], asked: Set[str]) -> bool:
+    """An earlier copy of the same request or boilerplate matches best of all, and tells nothing new."""
+    repeated = len(held & asked)
+    return repeated == len(held) or (repeated >= 8 and repeated >= len(held) / 2)
+
+
+def _evidence(query: Query, candidates: Sequence[Candidate], cosines: Mapping[int, float]) -> list[_Evidence]:
     wanted = set(query.rarities)
-    matches = {
-        one.entry.id: {
+    matches = [
+        {
             term: query.rarities[term] * weight(one.terms.count(term), len(one.terms))
             for term in sorted(wanted.intersection(one.terms))
         }
         for one in candidates
-    }
-    best = max((sum(match.values()) for match in matches.values()), default=0) or 1
-    return {entry: {term: value / best for term, value in match.items()} for entry, match in matches.items()}
+    ]
+    best = max((sum(match.values()) for match in matches), default=0) or 1
+    # Cosines are stretched, since each embedding model uses a range of its own.
+    nearest = max(cosines.values(), default=0)
+    floor = min([nearest - 0.1, *cosines.values()])
+    return [
+        _Evidence(
+            one.entry,
+            int(one.entry.time // 86_400),
+            {term: value / best for term, value in match.items()},
+            (cosines.get(one.entry.id, floor) - floor) / (nearest - floor),
+        )
+        for one, match in zip(candidates, matches, strict=True)
+    ]
 
 
-def _stretched(cosines: Mapping[int, float]) -> dict[int, float]:
-    """From 0 to 1, since each embedding model uses a range of its own."""
-    best = max(cosines.values(), default=0)
-    spread = max(best - min(cosines.values(), default=0), 0.1)
-    return {entry: 1 - (best - cosine) / spread for entry, cosine in cosines.items()}
+def _in_context(own: _Evidence, turns: Mapping[tuple[str, int], _Evidence]) -> float:
+    """An entry's score, together with what it takes from the turns around it."""
+    pooled, nearby, answers = dict(own.keywords), 0.0, 0.0
+    for offset, share in NEIGHBOURS.items() if own.entry.position else ():
+        other = turns.get((own.entry.space, own.entry.position + offset))
+        if other is None or other.day != own.day:
+            continue
+        _pool(pooled, other.keywords, share)
+        nearby = max(nearby, share * other.meaning)
+        if offset == -1 and _asks(other.entry):
+            answers = (sum(other.keywords.values()) + other.meaning) / 2
+    return KEYWORDS * sum(pooled.values()) + MEANING * own.meaning + MEANING_NEARBY * nearby + ANSWERS_A_MATCH * answers
 
 
-def _by_day(
-    entries: Sequence[Entry], matches: Mapping[int, Mapping[str, float]], meaning: Mapping[int, float]
-) -> tuple[dict[int, float], dict[int, float]]:
-    """How well each day matches as a whole, by keywords and by meaning."""
+def _informativeness(text: str, wants_time: bool) -> float:
+    """People say most when they speak of themselves and of when things happened, and least when they ask."""
+    is_dated = tells_when(text)
+    return TELLING * (is_dated + bool(_OF_ONESELF.search(text)) - text.endswith("?")) + TELLS_WHEN * (
+        is_dated and wants_time
+    )
+
+
+def _day_scores(found: Sequence[_Evidence]) -> dict[int, float]:
+    """How well each day matches as a whole."""
     pooled: dict[int, dict[str, float]] = defaultdict(dict)
     nearest: dict[int, float] = defaultdict(float)
-    for entry in entries:
-        day = _day(entry)
-        nearest[day] = max(nearest[day], meaning.get(entry.id, 0))
-        of_day = pooled[day]
-        for term, value in matches[entry.id].items():
-            of_day[term] = max(of_day.get(term, 0), value)
-    best = max((sum(match.values()) for match in pooled.values()), default=0) or 1
-    return {day: sum(match.values()) / best for day, match in pooled.items()}, nearest
+    for one in found:
+        _pool(pooled[one.day], one.keywords, 1)
+        nearest[one.day] = max(nearest[one.day], one.meaning)
+    sums = {day: sum(keywords.values()) for day, keywords in pooled.items()}
+    best = max(sums.values(), default=0) or 1
+    return {day: KEYWORDS_THAT_DAY * total / best + MEANING_THAT_DAY * nearest[day] for day, total in sums.items()}
 
 
-def _named_speaker(query: str, entries: Sequence[Entry]) -> str | None:
+def _pool(pooled: dict[str, float], keywords: Mapping[str, float], share: float) -> None:
+    """Each term counts once, where it is strongest."""
+    for term, value in keywords.items():
+        if share * value > pooled.get(term, 0):
+            pooled[term] = share * value
+
+
+def _named_speakers(query: str, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """The speakers that the query mentions, each with the word that does."""
     words = set(_WORDS.findall(query.casefold()))
-    speakers = {entry.speaker for entry in entries if entry.speaker and entry.role != "tool"}
-    named = [speaker for speaker in speakers if words.intersection(_WORDS.findall(speaker.casefold())[:1])]
-    return named[0] if len(named) == 1 else None
+    speakers = {one.entry.speaker for one in candidates if one.entry.role != "tool"}
+    return {speaker: word for speaker in speakers for word in _WORDS.findall(speaker.casefold())[:1] if word in words}
 
 
 def _asks(entry: Entry) -> bool:
     return entry.role != "tool" and bool(_QUESTION.search(entry.text[-120:]))
-
-
-def _day(entry: Entry) -> int:
-    return int(entry.time // 86_400)
 
 
 def _best_first(hits: Iterable[Hit]) -> list[Hit]:

@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import sys
+from collections.abc import Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
 from typing import Any, TextIO, get_args
+from urllib.parse import quote
 
 import click
 from pydantic import ValidationError
@@ -15,24 +17,24 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trimtab.adapters.models.helper import OpenAIHelper
-from trimtab.adapters.store.database import Database
 from trimtab.policies.helper import HelperError
 from trimtab.policies.memory.model import Entry, Kind, Owner, Scope, Space, Turn
 from trimtab.policies.memory.options import Retriever
-from trimtab.policies.tokens import estimate_tokens
 from trimtab.proxy.cli.options import Command, with_settings
+from trimtab.proxy.identity import identify
 from trimtab.proxy.memory import transfer
 from trimtab.proxy.memory.dense import DenseError
 from trimtab.proxy.memory.schemas import MAX_ID, Filtered, described, explained
 from trimtab.proxy.memory.service import Memory
+from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings
 
 SHOWN_CHARACTERS = 300
 SHORT_NAME = 12
 
 _ID = click.IntRange(1, MAX_ID)
-_space = click.option("--space", metavar="NAME", help="A user, or the start of a space's name. Default: all spaces.")
+_space = click.option("--user", "--space", "space", metavar="NAME", help="A user, or the start of a space's name.")
+_key = click.option("--key-variable", metavar="NAME", help="For a new --user: the variable that holds their API key.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _limit = click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True, metavar="N")
 
@@ -46,8 +48,11 @@ def _with_memory(command: Command) -> Command:
     @with_settings()
     @wraps(command)
     def run(settings: Settings, **arguments: Any) -> None:
-        with _opened(settings) as opened:
-            command(opened, **arguments)
+        # The gateway's own parts, so that a helper model's calls reach the ledger from here too.
+        with closing(Services(settings)) as services:
+            if variable := arguments.pop("key_variable", None):
+                arguments["space"] = _open_space(services.memory, settings, arguments["space"], variable)
+            command(services.memory, **arguments)
 
     return run
 
@@ -109,13 +114,16 @@ def list_entries(opened: Memory, space: str | None, as_json: bool, **how: Any) -
 @memory.command()
 @_with_memory
 @click.argument("text", nargs=-1, required=True)
-@click.option("--space", metavar="NAME", required=True, help="A user, or the start of a space's name.")
+@_space
+@_key
 @click.option("--speaker", metavar="NAME", default="", help="Who said it.")
-def add(opened: Memory, text: tuple[str, ...], space: str, speaker: str) -> None:
+def add(opened: Memory, text: tuple[str, ...], space: str | None, speaker: str) -> None:
     """Remember TEXT as something that the user said."""
     said = " ".join(text)
     if not said.strip():
         raise click.UsageError("TEXT is empty")
+    if space is None:
+        raise click.UsageError("say whose memory this is, with --user")
     added, _ = opened.add(_one_space(opened, space), [Turn("user", said, speaker)])
     click.echo(f"Added entry {added[0].id}." if added else "Memory holds this already.")
 
@@ -123,7 +131,7 @@ def add(opened: Memory, text: tuple[str, ...], space: str, speaker: str) -> None
 @memory.command()
 @_with_memory
 @click.argument("ids", nargs=-1, type=_ID)
-@click.option("--all", "everything", is_flag=True, help="Forget every entry, of one space if --space names it.")
+@click.option("--all", "everything", is_flag=True, help="Forget every entry, or all of one --user.")
 @click.option("--yes", is_flag=True, help="With --all, do not ask.")
 @_space
 def forget(opened: Memory, ids: tuple[int, ...], everything: bool, yes: bool, space: str | None) -> None:
@@ -147,7 +155,7 @@ def export(opened: Memory, file: Path, space: str | None) -> None:
     """Write entries as JSON Lines to a new FILE, or to standard output."""
     lines = transfer.export(opened.store, _scope(opened, space))
     if file == Path("-"):
-        click.get_text_stream("stdout").writelines(lines)
+        sys.stdout.writelines(lines)
         return
     try:
         with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as target:
@@ -159,9 +167,10 @@ def export(opened: Memory, file: Path, space: str | None) -> None:
 @memory.command("import")
 @_with_memory
 @click.argument("file", type=click.File(encoding="utf-8-sig"))
-@click.option("--space", metavar="NAME", help="Put everything into this user's space, not where it came from.")
+@_space
+@_key
 def import_entries(opened: Memory, file: TextIO, space: str | None) -> None:
-    """Read entries from an export. Those that memory has already are skipped."""
+    """Read new entries from an export, into the spaces that they came from or into that of --user."""
     try:
         records = transfer.parse(file, None if space is None else _one_space(opened, space))
     except UnicodeDecodeError as error:
@@ -185,19 +194,15 @@ def consolidate(opened: Memory, space: str | None) -> None:
     click.echo(f"Consolidated. Derived {_entries(sum(one.entries for one in opened.spaces(scope)) - before)}.")
 
 
-@contextmanager
-def _opened(settings: Settings) -> Iterator[Memory]:
-    with ExitStack() as stack:
-        database = stack.enter_context(closing(Database(settings.state_dir, settings.database)))
-        helper_for: Callable[[str], OpenAIHelper] | None = None
-        if given := settings.helper:
-            key = os.environ.get(given.key_variable or "")
-            helper = OpenAIHelper(str(given.base_url), given.model, key, given.timeout, lambda purpose, usage: None)
-            stack.callback(helper.close)
-            helper_for = lambda tenant: helper  # noqa: E731
-        yield stack.enter_context(
-            closing(Memory(database, settings.memory, settings.state_dir, helper_for, estimate_tokens))
-        )
+def _open_space(opened: Memory, settings: Settings, user: str | None, variable: str) -> str:
+    """The space that requests with this user and this API key get."""
+    if not (key := os.environ.get(variable, "").strip()):
+        raise click.ClickException(f"the variable {variable} is not set")
+    credential = {"x-api-key": key} if key.startswith("sk-ant-api") else {"authorization": f"Bearer {key}"}
+    caller = identify(credential | {"x-trimtab-user": quote(user or "")}, settings)
+    if not caller.space:
+        raise click.UsageError("--key-variable needs --user, and a project that is not 'auto'")
+    return opened.store.open_space(caller.space, caller.tenant, caller.label).name
 
 
 def _scope(opened: Memory, wanted: str | None) -> Scope:
@@ -215,7 +220,7 @@ def _one_space(opened: Memory, wanted: str) -> str:
     if not found:
         raise click.ClickException(
             f"no space is called '{wanted}': see `trimtab memory spaces`. "
-            "A user's space opens with their first memory, from a request or from POST /trimtab/memory/add."
+            "Memory is kept per API key, so to add to a new user's, name the key's variable with --key-variable."
         )
     return found[0].name
 

@@ -9,7 +9,7 @@ from trimtab.policies.memory import cues, ranking
 from trimtab.policies.memory.block import without_blocks
 from trimtab.policies.memory.evolution import Neighbour
 from trimtab.policies.memory.intake import storable
-from trimtab.policies.memory.model import Entry, Filters, Hit
+from trimtab.policies.memory.model import ANY, Entry, Filters, Hit
 from trimtab.policies.memory.options import MemoryOptions, Retriever
 from trimtab.policies.memory.ranking import Candidate, Query
 from trimtab.policies.memory.segmentation import cosine
@@ -17,9 +17,8 @@ from trimtab.policies.memory.terms import overlap, rarity, terms
 from trimtab.proxy.memory.dense import Dense
 
 QUERY_CHARACTERS = 8_000
-# How many entries each retriever offers, and how many of them bring their neighbouring turns or links along.
-CANDIDATES = 150
-WITH_NEIGHBOURS = 40
+# The fewest entries that each retriever offers. The best quarter of them bring the turns around them.
+CANDIDATES = 64
 WITH_LINKS = 5
 
 
@@ -30,22 +29,32 @@ class Search:
         self._options = options
 
     def find(
-        self, spaces: Sequence[StoredSpace], text: str, filters: Filters, strict: bool, retriever: Retriever | None
+        self,
+        spaces: Sequence[StoredSpace],
+        text: str,
+        wanted: int,
+        filters: Filters = ANY,
+        strict: bool = False,
+        retriever: Retriever | None = None,
     ) -> list[Hit]:
-        """Best first. `strict` keeps only what is relevant by itself, and waits for no model."""
+        """Best first, and `wanted` if there are as many. `strict` keeps only the relevant, and waits for no model."""
         text = _trimmed(text)
         if not text or not any(space.entries for space in spaces):
             return []
         retriever = retriever or self._options.retriever
-        found = None if retriever == "bm25" else self._dense.search(spaces, text, filters, CANDIDATES, wait=not strict)
-        cosines = found or {}
+        limit = max(wanted, CANDIDATES)
         with self._store.read(spaces, filters) as reader:
-            wanted = [] if retriever == "embedding" and found is not None else ranking.query_terms(text)
-            rarities, matching = _by_keywords(reader, wanted, CANDIDATES)
-            query = Query(text, rarities, cues.spans(text, time.time()))
-            dated = reader.during(query.spans, CANDIDATES)
-            candidates = reader.candidates({*matching, *cosines, *dated})
-            candidates += _around(reader, candidates, {*matching[:WITH_NEIGHBOURS], *list(cosines)[:WITH_NEIGHBOURS]})
+            rarities, matching = _by_keywords(reader, ranking.query_terms(text), limit)
+            candidates = reader.candidates(matching)
+        subject = ranking.without_speakers(text, candidates)
+        found = None if retriever == "bm25" else self._dense.search(spaces, subject, filters, limit, wait=not strict)
+        if retriever == "embedding" and found is not None:
+            rarities, matching, candidates = {}, [], []
+        cosines = found or {}
+        query = Query(text, rarities, cues.spans(text, time.time()))
+        with self._store.read(spaces, filters) as reader:
+            candidates += reader.candidates({*cosines, *reader.during(query.spans, 2 * limit)}.difference(matching))
+            candidates += _around(reader, candidates, {*matching[: limit // 4], *list(cosines)[: limit // 4]})
             hits = ranking.rank(query, candidates, cosines)
             if strict:
                 relevant = ranking.relevant(query, candidates, cosines, self._options.min_similarity)

@@ -27,6 +27,7 @@ from trimtab.proxy.memory.worker import POLL_SECONDS, Worker
 # Entries to a transaction: SQLite has one writer, and requests wait for it.
 WRITTEN_AT_ONCE = 200
 OBJECTIVE_CHARACTERS = 300
+TOKENS_OF_AN_ENTRY = 32
 # How long the background leaves an entry to the caller that is embedding it.
 HEAD_START_SECONDS = 60
 
@@ -104,7 +105,8 @@ class Memory:
         retriever: Retriever | None = None,
     ) -> Recollection:
         """Like `context`, with the entries that the block shows. Each of them counts a hit."""
-        hits = self._search.find(self.store.spaces(scope), query, filters, strict, retriever) if max_tokens > 0 else []
+        spaces = self.store.spaces(scope) if max_tokens > 0 else []
+        hits = self._search.find(spaces, query, max_tokens // TOKENS_OF_AN_ENTRY, filters, strict, retriever)
         recollection = pack(hits, max_tokens, self._count, present)
         with self._hits_lock:
             self._hits.update(hit.entry.id for hit in recollection.hits)
@@ -113,7 +115,7 @@ class Memory:
     def search(
         self, scope: Scope, query: str, limit: int = 20, filters: Filters = ANY, retriever: Retriever | None = None
     ) -> list[Hit]:
-        return self._search.find(self.store.spaces(scope), query, filters, False, retriever)[:limit]
+        return self._search.find(self.store.spaces(scope), query, limit, filters, retriever=retriever)[:limit]
 
     def entries(self, scope: Scope, limit: int = 50, before: int | None = None, filters: Filters = ANY) -> list[Entry]:
         """Newest first. `before` is the id that ended the last page."""

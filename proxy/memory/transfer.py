@@ -105,7 +105,7 @@ def parse(lines: Iterable[str], space: str | None = None) -> list[Record]:
             raise TransferError(f"line {number} is not JSON: each line must hold one whole object") from error
         record.space = space or record.space
         if not record.space:
-            raise TransferError(f"line {number} names no space: say which with --space")
+            raise TransferError(f"line {number} names no space: say which with --user")
         records.append(record)
     return records
 
