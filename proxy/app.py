@@ -1,70 +1,113 @@
 """The application: its routes, and what runs beside them."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
+from trimtab.adapters.store.database import StoreError
+from trimtab.proxy.access.admission import FOREIGN, METRICS_PATH, Admission
+from trimtab.proxy.access.held import HeldKeys
+from trimtab.proxy.access.keyring import Keyring
+from trimtab.proxy.access.local import is_foreign
+from trimtab.proxy.access.refusal import RefusedError
 from trimtab.proxy.gateway.endpoint import Gateway
 from trimtab.proxy.identity import Caller, identify
 from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
+from trimtab.proxy.polling import Poll
+from trimtab.proxy.reporting import summary_json
 from trimtab.proxy.services import Services
+from trimtab.proxy.sweeper import Sweeper
 
 UPKEEP_SECONDS = 1
+HEALTH_SECONDS = 1
 
 
-def create_app(services: Services) -> Starlette:
-    gateway, configuration = Gateway(services), services.configuration
-    release = version("trimtab")
+def create_app(services: Services, pid: int) -> Starlette:
+    """`pid` is the process to signal in order to stop the gateway."""
+    configuration = services.configuration
+    gateway, sweeper = Gateway(services), Sweeper(services.database, configuration)
+    keyring = Keyring(services.database, configuration.settings)
+    keys, store = Poll(keyring.refresh), Poll(configuration.follow_store)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         services.start()
-        upkeep = asyncio.create_task(_upkeep(services))
+        keyring.refresh()
+        sweeper.start()
+        upkeep = asyncio.create_task(_upkeep(services, keys, store))
         try:
             yield
         finally:
             upkeep.cancel()
+            sweeper.stop()
             await gateway.close()
             await asyncio.to_thread(services.close)
 
-    async def health(request: Request) -> Response:
-        configuration.follow_file()
-        await asyncio.to_thread(configuration.follow_store)
-        problem = configuration.store_problem
-        state = {"status": "degraded" if problem else "ok", "mode": configuration.mode, "store": problem or "ok"}
-        return JSONResponse(state | {"service": "trimtab", "version": release, "pid": os.getpid()})
-
-    async def metrics(request: Request) -> Response:
-        return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-    async def caller_of(request: Request) -> Caller:
-        caller = identify(request.headers, configuration.settings, request.scope.get("tenant", ""))
-        return caller if caller in services.vouched else replace(caller, account=caller.token)
-
-    routes = [
-        Route("/healthz", health),
-        Route("/metrics", metrics),
-        *memory_routes(services.memory, caller_of),
-        *inspector_routes(services),
+    guarded = [
+        Route(METRICS_PATH, partial(_metrics, services)),
+        Route("/trimtab/report", partial(_report, services)),
+        *memory_routes(services.memory, partial(_caller_of, services)),
         # The gateway's own paths never go upstream, even when misspelt.
         Route("/trimtab/{rest:path}", PlainTextResponse("Not Found", 404)),
-        Route("/{path:path}", gateway),
+        Route("/{path:path}", HeldKeys(gateway, configuration)),
+    ]
+    identity = {"service": "trimtab", "version": version("trimtab"), "pid": pid}
+    routes = [
+        Route("/healthz", partial(_health, services, keyring, store, identity)),
+        *inspector_routes(services),
+        Route("/{path:path}", Admission(Router(guarded), services, keyring, keys)),
     ]
     return Starlette(routes=routes, lifespan=lifespan)
 
 
-async def _upkeep(services: Services) -> None:
+async def _health(
+    services: Services, keyring: Keyring, store: Poll, identity: dict[str, object], request: Request
+) -> Response:
+    """It asks for no key. So where keys are needed it keeps back the store's message, which may name hosts."""
+    configuration = services.configuration
+    configuration.follow_file()
+    if not keyring.required and is_foreign(request.headers, configuration.settings):
+        return RefusedError(403, FOREIGN).response(request)
+    problem = configuration.store_problem if await store.fresh(HEALTH_SECONDS) else "it does not answer"
+    problem = "failing" if problem and keyring.required else problem
+    admits = keyring.usable or not keyring.required
+    status = "unavailable" if not admits else "degraded" if problem else "ok"
+    state = {"status": status, "mode": configuration.mode, "store": problem or "ok"}
+    return JSONResponse(state | identity, 200 if admits else 503)
+
+
+def _metrics(services: Services, request: Request) -> Response:
+    return Response(services.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+
+def _report(services: Services, request: Request) -> Response:
+    if not (tenant := request.scope.get("tenant")):
+        raise RefusedError(401, "this is the report for an access key; without one, run `trimtab report`")
+    try:
+        return JSONResponse(summary_json(services.ledger.totals(tenant=tenant)))
+    except StoreError as error:
+        raise RefusedError(503, "the ledger is unavailable") from error
+
+
+async def _caller_of(services: Services, request: Request) -> Caller:
+    caller = identify(request.headers, services.configuration.settings, request.scope.get("tenant", ""))
+    return caller if caller in services.vouched else replace(caller, account=caller.token)
+
+
+async def _upkeep(services: Services, *polls: Poll) -> None:
     while True:
+        services.metrics.tasks.set(len(asyncio.all_tasks()))
         await asyncio.sleep(UPKEEP_SECONDS)
-        await asyncio.to_thread(services.configuration.follow_store)
+        for poll in polls:
+            poll.start()
         services.bookkeeper.retry()

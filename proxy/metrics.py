@@ -1,12 +1,17 @@
 """Prometheus metrics, and the one place where a fallback is counted and logged."""
 
 import logging
+import os
 import traceback
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from trimtab.adapters.store.ledger import TOKEN_KINDS, Row
 from trimtab.policies.redaction import redact
+
+# Where workers share their figures. prometheus_client reads this when it is imported.
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 logger = logging.getLogger("trimtab")
 
@@ -26,12 +31,24 @@ class Metrics:
         self._recalls = counter("recalls", "Calls that the gateway answered itself.")
         self._misses = counter("cache_misses", "Cache misses that the gateway did not cause.")
         self._fail_opens = counter("fail_opens", "Fallbacks, by the stage that failed.", "stage")
+        self.refusals = counter("refusals", "Requests that were not admitted.", "status")
+        self.tasks = Gauge(
+            "trimtab_tasks", "Tasks on the event loops, once a second.", registry=registry, multiprocess_mode="livesum"
+        )
         self.delay = Histogram(
             "trimtab_delay_seconds",
             "From a request's last byte to the call upstream.",
             buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10),
             registry=registry,
         )
+
+    def exposition(self) -> bytes:
+        """The sums over all workers, past ones included, whichever of them is asked."""
+        if SHARED_FOLDER_VARIABLE not in os.environ:
+            return generate_latest(self.registry)
+        shared = CollectorRegistry()
+        MultiProcessCollector(shared)  # type: ignore[no-untyped-call]
+        return generate_latest(shared)
 
     def observe(self, row: Row) -> None:
         self._dollars.inc(row.dollars(row.cost))

@@ -1,7 +1,7 @@
 """Listening, and running the application until it is told to stop."""
 
-import ipaddress
 import logging
+import os
 import signal
 import socket
 from collections.abc import Callable
@@ -9,10 +9,13 @@ from collections.abc import Callable
 import uvicorn
 
 from trimtab.adapters.store.database import NewerSchemaError, StoreError
+from trimtab.proxy.access.held import check_held_keys
+from trimtab.proxy.access.keyring import refuse_open_exposure
 from trimtab.proxy.app import create_app
 from trimtab.proxy.registry import registered
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError
+from trimtab.proxy.supervisor import Supervisor
 from trimtab.proxy.upstream.routing import refuse_loops
 
 BACKLOG = 2_048
@@ -24,44 +27,53 @@ logger = logging.getLogger("trimtab")
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """`announce` gets the gateway's address once it is listening."""
-    _configure_logging()
+    if settings.workers > 1 and os.name != "posix":
+        raise SettingsError("setting 'workers': this platform runs one process; start several gateways instead")
+    configure_logging()
+    # Libraries write state too, such as the vector index.
+    os.umask(0o077)
     with listen(settings) as listener:
         host, port = listener.getsockname()[:2]
-        server = build_server(open_services(settings, port))
+        services = open_services(settings, port)
+        runner = build_server(services) if settings.workers == 1 else Supervisor(services)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         # uvicorn raises the signal again once it has shut down, and the default handler would skip the clean-up.
         for stop in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop, server.handle_exit)
+            signal.signal(stop, runner.handle_exit)
         with registered(settings.state_dir, url):
             announce(url)
-            server.run([listener])
+            runner.run([listener])
 
 
 def listen(settings: Settings) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
-        if not ipaddress.ip_address(address[0]).is_loopback:
-            raise SettingsError("setting 'host': the gateway listens only on loopback")
+        refuse_open_exposure(settings)
         return socket.create_server(address, family=family, backlog=BACKLOG)
-    except OSError as error:
-        raise SettingsError(f"cannot listen on {settings.host}, port {settings.port}: {error.strerror}") from error
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "that is no host name")
+        raise SettingsError(f"cannot listen on {settings.host}, port {settings.port}: {reason}") from error
 
 
 def open_services(settings: Settings, port: int) -> Services:
     refuse_loops(settings, port)
+    check_held_keys(settings)
     services = Services(settings, port)
     try:
         services.database.migrate()
     except NewerSchemaError:
         raise
     except StoreError as error:
-        logger.warning("the store does not open, so requests go upstream unchanged until it does: %s", error)
+        logger.warning("until the store opens, requests go upstream unchanged and no access key works: %s", error)
     return services
 
 
-def build_server(services: Services) -> uvicorn.Server:
+def build_server(services: Services, parent: int | None = None) -> uvicorn.Server:
+    """`parent` is the process that stands for the gateway, if this one is only a worker."""
     config = uvicorn.Config(
-        create_app(services),
+        create_app(services, parent or os.getpid()),
+        lifespan="on",
         ws="none",
         log_config=None,
         access_log=False,
@@ -74,7 +86,7 @@ def build_server(services: Services) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _configure_logging() -> None:
+def configure_logging() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s trimtab: %(message)s")
     logger.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))

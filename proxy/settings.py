@@ -147,9 +147,9 @@ def explain(error: ValidationError) -> str:
 
 
 def _read(file: Path, required: bool) -> dict[str, Any]:
-    if not required and not file.exists():
-        return {}
     try:
+        if not required and not file.exists():
+            return {}
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SettingsError(f"{file} is not UTF-8 text: save it as UTF-8") from error

@@ -1,8 +1,10 @@
 """The connection to the SQL store, and its schema version."""
 
-import os
+import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,14 @@ from sqlalchemy.dialects import postgresql, sqlite
 MIGRATIONS = Path(__file__).parent / "migrations"
 FILE_NAME = "trimtab.db"
 LOCK_WAIT_SECONDS = 2
-_MIGRATION_LOCK = 0x7472696D
+_LOCK_FOR_MIGRATION = ("SET LOCAL lock_timeout = '60s'", f"SELECT pg_advisory_xact_lock({0x7472696D})")
+_ENGINE_OPTIONS: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 5, "pool_timeout": 5}
+# A server that has vanished is noticed in seconds, where TCP alone would take a quarter of an hour.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 2, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 10_000}
 
 metadata = sql.MetaData()
+_creating = threading.Lock()
+_upgrading = threading.Lock()  # Alembic keeps its context in globals
 
 
 class StoreError(Exception):
@@ -31,21 +38,15 @@ class Database:
     def __init__(self, state_dir: Path, url: str | None = None) -> None:
         self._file = None if url else state_dir / FILE_NAME
         self._migrated = False
-        if url:
-            address = sql.make_url(url).set(drivername="postgresql+psycopg")
-            arguments = {"connect_timeout": LOCK_WAIT_SECONDS}
-            self.engine = sql.create_engine(address, pool_pre_ping=True, hide_parameters=True, connect_args=arguments)
-        else:
-            address = sql.URL.create("sqlite", database=str(self._file))
-            self.engine = sql.create_engine(address, hide_parameters=True, connect_args={"timeout": LOCK_WAIT_SECONDS})
-            sql.event.listen(self.engine, "connect", _configure_sqlite)
+        self._inode: int | None = None
+        self.engine = _postgres_engine(url) if url else _sqlite_engine(state_dir / FILE_NAME)
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
         """Commits on leaving. Every failure of the store surfaces as StoreError."""
-        if not self._migrated:
+        if not self._migrated or self._file_was_replaced():
             self.migrate()
-        with _store_errors(), self.engine.begin() as connection:
+        with self._store_errors(), self.engine.begin() as connection:
             yield connection
 
     def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
@@ -55,12 +56,9 @@ class Database:
     def migrate(self) -> None:
         """Create the store, or bring it up to this release's schema."""
         known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-        with _store_errors():
+        with self._store_errors():
             if self._file:
-                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if not self._file.exists():
-                    # SQLite gives its journal files the permissions of this one.
-                    os.close(os.open(self._file, os.O_CREAT, 0o600))
+                self._prepare_file(self._file)
             with self.engine.begin() as connection:
                 found = _schema_version(connection)
                 if found and found not in known:
@@ -75,26 +73,76 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
+    def _file_was_replaced(self) -> bool:
+        """Open connections would go on writing to a deleted file, and all of that would be lost."""
+        try:
+            return self._file is not None and self._file.stat().st_ino != self._inode
+        except OSError:
+            return True
+
+    def _prepare_file(self, file: Path) -> None:
+        # Closing a descriptor drops the process's locks on the file, so no connection may open meanwhile.
+        with _creating:
+            self.engine.dispose()
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                file.touch(mode=0o600, exist_ok=False)
+            status = file.stat()
+            self._inode = status.st_ino
+        if status.st_mode & 0o077:
+            # A copy from a backup, say. SQLite gives new journal files the permissions of the main one.
+            for part in file.parent.glob(f"{FILE_NAME}*"):
+                with suppress(OSError):
+                    part.chmod(0o600)
+
     def _upgrade(self, connection: sql.Connection) -> None:
         # Imported here because most starts have nothing to migrate.
         from alembic import command
         from alembic.config import Config
 
-        # Several processes may start at once; the others wait here and then find nothing to do.
-        connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-        )
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        command.upgrade(config, "head")
+        with _upgrading:
+            # Several processes may start at once; the others wait here and then find nothing to do.
+            for statement in ("BEGIN IMMEDIATE",) if self._file else _LOCK_FOR_MIGRATION:
+                connection.exec_driver_sql(statement)
+            command.upgrade(config, "head")
+
+    @contextmanager
+    def _store_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sql.exc.SQLAlchemyError, OSError) as error:
+            # What comes back may be an empty store or a restored one, so it is opened afresh.
+            self._migrated = False
+            raise StoreError(str(getattr(error, "orig", error)).strip()) from error
 
 
-@contextmanager
-def _store_errors() -> Iterator[None]:
+def _sqlite_engine(file: Path) -> sql.Engine:
+    # With mode=rw, SQLite never creates the file with permissions of its own choice.
+    connect = partial(
+        sqlite3.connect, f"{file.absolute().as_uri()}?mode=rw", LOCK_WAIT_SECONDS, check_same_thread=False, uri=True
+    )
+    engine = sql.create_engine("sqlite://", creator=connect, poolclass=sql.QueuePool, **_ENGINE_OPTIONS)
+    sql.event.listen(engine, "connect", _configure_sqlite)
+    return engine
+
+
+def _postgres_engine(url: str) -> sql.Engine:
     try:
-        yield
-    except (sql.exc.SQLAlchemyError, OSError) as error:
-        raise StoreError(str(getattr(error, "orig", error))) from error
+        address = sql.make_url(url).set(drivername="postgresql+psycopg")
+        if "@" in (address.host or ""):
+            raise ValueError("the rest of a password would be taken for the host, and logged")
+        defaults = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in address.query}
+        engine = sql.create_engine(address, pool_pre_ping=True, connect_args=defaults, **_ENGINE_OPTIONS)
+    except ImportError as error:
+        raise StoreError("PostgreSQL needs an extra: pip install 'trimtab[postgres]'") from error
+    except (sql.exc.ArgumentError, ValueError):
+        raise StoreError(
+            "setting 'database' must look like postgresql://USER:PASSWORD@HOST:PORT/NAME, with %40 for @ in a password"
+        ) from None
+    sql.event.listen(engine, "connect", _configure_postgres)
+    return engine
 
 
 def _schema_version(connection: sql.Connection) -> str | None:
@@ -109,3 +157,10 @@ def _configure_sqlite(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=NORMAL")
     connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA secure_delete=ON")
+    connection.execute(f"PRAGMA journal_size_limit={2**26}")
+
+
+def _configure_postgres(connection: Any, _record: object) -> None:
+    connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
+    connection.commit()

@@ -1,0 +1,73 @@
+"""Removal of old conversations and ledger rows, in transactions short enough for requests to wait for."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import sqlalchemy as sql
+
+from trimtab.adapters.store.database import Database
+from trimtab.adapters.store.decisions import decisions, exchanges
+from trimtab.adapters.store.facts import facts
+from trimtab.adapters.store.ledger import ledger
+
+SWEPT_FACT = "swept"
+ROW_BYTES = 150  # a record's other columns and its index entries
+LEDGER_BATCH = 2_000
+
+
+def claim_sweep(database: Database, now: float, interval: float) -> bool:
+    """True for one caller in each interval, among all the processes on this store."""
+    claim = database.insert(facts).values(name=SWEPT_FACT, value=str(now))
+    # A time far ahead comes from a wrong clock, and must not suspend the sweeps.
+    due = ~sql.cast(facts.c.value, sql.Double).between(now - interval, now + interval)
+    claim = claim.on_conflict_do_update(index_elements=["name"], set_={"value": str(now)}, where=due)
+    with database.transaction() as connection:
+        return connection.scalar(claim.returning(facts.c.name)) is not None
+
+
+def remove_conversations(database: Database, idle_since: float, most_bytes: int) -> Iterator[None]:
+    """The longest idle first. Each goes whole, since its decisions are deltas. Yields between transactions."""
+    sizes, used = _survey(database)
+    excess = sizes.total() - most_bytes
+    for name in sorted(used, key=used.__getitem__):
+        if excess <= 0 and used[name] >= idle_since:
+            return
+        excess -= sizes[name] if _remove_unless_used(database, name, used[name]) else 0
+        yield
+
+
+def remove_ledger_rows(database: Database, older_than: float, most_rows: int) -> Iterator[None]:
+    """Yields between transactions."""
+    ids = sql.select(ledger.c.id)
+    with database.transaction() as connection:
+        last_surplus = connection.scalar(ids.order_by(ledger.c.id.desc()).offset(most_rows).limit(1)) or 0
+    for expired in (ledger.c.id <= last_surplus, ledger.c.time < older_than):
+        removed = LEDGER_BATCH
+        while removed == LEDGER_BATCH:
+            batch = ids.where(expired).limit(LEDGER_BATCH).correlate(None)
+            with database.transaction() as connection:
+                removed = connection.execute(ledger.delete().where(ledger.c.id.in_(batch))).rowcount
+            yield
+
+
+def _survey(database: Database) -> tuple[Counter[str], dict[str, float]]:
+    """Each conversation's size, and when it was last used."""
+    sizes: Counter[str] = Counter()
+    used: dict[str, float] = {}
+    with database.transaction() as connection:
+        for table in (decisions, exchanges):
+            stored = sql.func.sum(sql.func.length(table.c.sealed) + ROW_BYTES)
+            query = sql.select(table.c.conversation, stored, sql.func.max(table.c.created))
+            for name, size, latest in connection.execute(query.group_by(table.c.conversation)):
+                sizes[name] += size
+                used[name] = max(latest, used.get(name, latest))
+    return sizes, used
+
+
+def _remove_unless_used(database: Database, name: str, since: float) -> bool:
+    with database.transaction() as connection:
+        connection.execute(exchanges.delete().where(exchanges.c.conversation == name, exchanges.c.created <= since))
+        connection.execute(decisions.delete().where(decisions.c.conversation == name, decisions.c.created <= since))
+        if resumed := connection.scalar(sql.select(sql.exists().where(decisions.c.conversation == name))):
+            connection.rollback()
+    return not resumed
