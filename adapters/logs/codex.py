@@ -1,0 +1,89 @@
+"""Codex's rollouts: Responses items in order, between events that can replace or shorten the history."""
+
+from dataclasses import replace
+
+from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.dialects.registry import RESPONSES
+from trimtab.adapters.logs.base import Log, seconds, total
+from trimtab.policies.conversation import BY_MODEL, Item, Kind
+from trimtab.policies.replay.recording import Message, Reply, Setup, items_of
+from trimtab.policies.wrappers import is_host_instruction
+
+BOOKKEEPING = {"world_state", "token_usage_record", "state"}
+# Early versions wrote the items without an envelope.
+BARE_ITEMS = {"message", "reasoning", "function_call", "function_call_output", "local_shell_call"}
+
+
+class CodexLog(Log):
+    title = "Codex"
+    dialect = RESPONSES
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: Message | None = None
+        self._reply: Reply | None = None
+        self._setup = Setup()
+        self._model = ""
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        return record.get("type") in ("session_meta", "response_item") or "record_type" in record
+
+    def take(self, record: Json) -> None:
+        kind, payload = record.get("type") or record["record_type"], record.get("payload") or {}
+        if kind == "response_item" or kind in BARE_ITEMS:
+            self._append(payload or record, seconds(record.get("timestamp")))
+        elif kind == "session_meta":
+            instructions = (payload.get("base_instructions") or {}).get("text")
+            self._setup = replace(self._setup, system=self.system(instructions) or self._setup.system)
+        elif kind == "turn_context":
+            self._model = str(payload.get("model") or self._model)
+        elif kind == "compacted":
+            self._compact(payload)
+        elif kind == "event_msg":
+            self._event(payload)
+        elif kind not in BOOKKEEPING:
+            raise ValueError(kind)
+
+    def _append(self, sent: Json, time: float | None) -> None:
+        if sent.get("type") == "additional_tools":
+            self._setup = replace(self._setup, tools=self.tools(sent["tools"]))
+        if not (items := self._history(sent)):
+            return
+        kind, last = items[0].kind, self._last
+        if last and last.reply and (kind in BY_MODEL or str(sent.get("type")).endswith("_call")):
+            last.reply.items += items
+        elif kind in BY_MODEL:
+            self._reply = Reply(items, self._model, self._setup)
+            self._last = self.add(last, [], time, self._reply)
+        else:
+            self._last = self.add(last, items, time)
+
+    def _history(self, sent: Json) -> list[Item]:
+        """Snapshots are never sent, and newer versions repeat the base instructions as a message."""
+        items = [] if sent.get("type") == "ghost_snapshot" else self.items(sent)
+        return [item for item in items if all(item.key != known.key for known in self._setup.system)]
+
+    def _compact(self, payload: Json) -> None:
+        if (history := payload.get("replacement_history")) is not None:
+            items = [item for sent in history for item in self._history(sent)]
+        else:
+            before = items_of(reversed(list(self._last.lineage()))) if self._last else []
+            items = [item for item in before if item.kind in (Kind.SYSTEM, Kind.USER)]
+            items += self.items({"role": "user", "content": payload["message"]})
+        self._last, self._reply = self.add(None, items), None
+
+    def _event(self, event: Json) -> None:
+        if event["type"] == "thread_rolled_back":
+            starts = list(filter(_opens_turn, self._last.lineage())) if self._last else []
+            if dropped := starts[: event["num_turns"]]:
+                self._last, self._reply = dropped[-1].parent, None
+        elif event["type"] == "token_count" and self._reply and not self._reply.prompt_tokens:
+            usage = (event.get("info") or {}).get("last_token_usage")
+            self._reply.prompt_tokens = total(usage, "input_tokens")
+            self._reply.output_tokens = total(usage, "output_tokens")
+
+
+def _opens_turn(message: Message) -> bool:
+    spoken = (item.text for item in message.items if item.kind is Kind.USER)
+    return any(not is_host_instruction(text) and not text.startswith("<turn_aborted>") for text in spoken)

@@ -1,0 +1,1 @@
+"""`trimtab replay`: from log files to a table."""
