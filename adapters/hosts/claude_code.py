@@ -33,6 +33,10 @@ class ClaudeCode(Host):
     def config_file(self) -> Path:
         return self.folder / "settings.json"
 
+    @property
+    def location(self) -> dict[str, str]:
+        return {"CLAUDE_CONFIG_DIR": str(self.folder)}
+
     def provider(self, config: Config) -> Provider:
         variables = {**self.environ, **table_at(config, "env")}
         for switch in CLOUD_SWITCHES:

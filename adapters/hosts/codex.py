@@ -35,6 +35,10 @@ class Codex(Host):
     def config_file(self) -> Path:
         return self.folder / "config.toml"
 
+    @property
+    def location(self) -> dict[str, str]:
+        return {"CODEX_HOME": str(self.folder)}
+
     def provider(self, config: Config) -> Provider:
         config = self._effective(config)
         entry = table_at(config, "model_providers", _provider_id(config))
@@ -48,7 +52,7 @@ class Codex(Host):
         return Provider(base_url or default, "responses", chosen, text_at(config, "model"), bearer(key))
 
     def redirect(self, config: Config, url: str, upstream: str) -> Changes:
-        return Changes({_address_key(self._effective(config)): f"{url}/v1"}, {f"{url}/v1": upstream})
+        return Changes({_address_key(self._effective(config)): url}, {url: upstream})
 
     def launch(self, arguments: list[str]) -> Launch:
         if "--oss" in arguments:
@@ -58,7 +62,7 @@ class Codex(Host):
         config = layered(self.document().load(), *map(self._profile, profiles), *map(_override, overrides))
         key = dotted(_address_key(self._effective(config)))
         kept = [word for given in overrides if given.partition("=")[0].strip() != key for word in ("-c", given)]
-        return Launch(self.provider(config), lambda url, _: [*kept, "-c", f"{key}={json.dumps(f'{url}/v1')}", *others])
+        return Launch(self.provider(config), lambda url, _: [*kept, "-c", f"{key}={json.dumps(url)}", *others])
 
     def current_upstream(self, config: Config, upstream: str) -> str:
         """A ChatGPT login and an API key are each good at one address only."""

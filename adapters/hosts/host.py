@@ -27,7 +27,7 @@ class Provider:
 
 @dataclass(frozen=True)
 class Launch:
-    """`arguments` gives the command's arguments for a gateway's address, and may write into a scratch folder."""
+    """`arguments` gives the command's arguments for a gateway's base URL, and may write into a scratch folder."""
 
     provider: Provider
     arguments: Callable[[str, Path], list[str]]
@@ -58,13 +58,18 @@ class Host(ABC):
     @abstractmethod
     def config_file(self) -> Path: ...
 
+    @property
+    @abstractmethod
+    def location(self) -> dict[str, str]:
+        """The variables under which this same folder and file are found from anywhere."""
+
     @abstractmethod
     def provider(self, config: Config) -> Provider:
         """Raises HostError if the agent's traffic is of a kind that the gateway cannot carry."""
 
     @abstractmethod
     def redirect(self, config: Config, url: str, upstream: str) -> Changes:
-        """What makes the agent use the gateway at `url`, given without /v1, which forwards to `upstream`."""
+        """What makes the agent use the gateway's base URL `url`, which forwards to `upstream`."""
 
     def launch(self, arguments: list[str]) -> Launch | None:
         """How one run can be redirected, if the base URL variables are not enough."""
@@ -88,8 +93,3 @@ class Host(ABC):
 
 def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
-
-
-def base_url_at(url: str, api: Api) -> str:
-    """Clients of the Messages API add /v1 themselves."""
-    return url if api == "messages" else f"{url}/v1"

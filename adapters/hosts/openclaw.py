@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from trimtab.adapters.hosts.edits import Changes, Config, Document, KeyPath, layered, lookup, table_at, text_at
 from trimtab.adapters.hosts.files import HostError
-from trimtab.adapters.hosts.host import ANTHROPIC, OPENAI, Api, Host, Problem, Provider, base_url_at, bearer
+from trimtab.adapters.hosts.host import ANTHROPIC, OPENAI, Api, Host, Problem, Provider, bearer
 from trimtab.adapters.hosts.json_text import Json, parse_json5
 
 COPY = "trimtab"
@@ -39,6 +39,10 @@ class OpenClaw(Host):
     def config_file(self) -> Path:
         return self._path("OPENCLAW_CONFIG_PATH", self.folder / "openclaw.json")
 
+    @property
+    def location(self) -> dict[str, str]:
+        return {"OPENCLAW_STATE_DIR": str(self.folder), "OPENCLAW_CONFIG_PATH": str(self.config_file)}
+
     def provider(self, config: Config) -> Provider:
         name, model = self._primary(config)
         entry = layered(BUNDLED.get(name, {}), table_at(config, *PROVIDERS, name))
@@ -56,14 +60,13 @@ class OpenClaw(Host):
         name, model = self._primary(config)
         entry = table_at(config, *PROVIDERS, name)
         _refuse_other_ways(config, name, model)
-        base_url = base_url_at(url, self.provider(config).api)
         declared = entry.get("apiKey") and entry.get("baseUrl") and _model_entry(entry, model)
         if declared and not table_at(config, *PROVIDERS, COPY):
-            return _copy(config, name, base_url, upstream)
-        values: dict[KeyPath, Any] = {(*PROVIDERS, name, "baseUrl"): base_url}
+            return _copy(config, name, url, upstream)
+        values: dict[KeyPath, Any] = {(*PROVIDERS, name, "baseUrl"): url}
         if "api" not in entry and name in BUNDLED:
             values[(*PROVIDERS, name, "api")] = BUNDLED[name]["api"]
-        return Changes(values, {base_url: upstream})
+        return Changes(values, {url: upstream})
 
     def problems(self, original: Config, url: str, upstream: str) -> Iterator[Problem]:
         config = self.document().load()
@@ -72,7 +75,7 @@ class OpenClaw(Host):
         name = self._primary(config)[0]
         for file in sorted(self.folder.glob("agents/*/agent/models.json")):
             address = text_at(Document.read(file, self.syntax).load(), "providers", name, "baseUrl")
-            if address and not address.startswith(url):
+            if address and address != url:
                 yield Problem(f"{file} gives '{name}' another baseUrl, and wins", "remove that baseUrl")
 
     def _primary(self, config: Config) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from trimtab.adapters.hosts.codex import CHATGPT, Codex
 from trimtab.adapters.hosts.files import HostError
 from trimtab.adapters.hosts.host import OPENAI
 
-URL = "http://127.0.0.1:8746/via/codex"
+URL = "http://127.0.0.1:8746/via/codex/v1"
 CUSTOM = {
     "model_provider": "corp",
     "model_providers": {"corp": {"base_url": "https://corp.example/v1", "env_key": "K"}},
@@ -58,7 +58,7 @@ def test_a_custom_provider_keeps_its_id_and_never_gets_the_openai_key(folder):
     (folder / "auth.json").write_text('{"OPENAI_API_KEY": "openai-key"}')
     assert Codex({}).provider(CUSTOM).credentials == {}
     assert Codex({"K": "k"}).provider(CUSTOM).credentials == {"authorization": "Bearer k"}
-    assert Codex({}).redirect(CUSTOM, URL, "x").values == {("model_providers", "corp", "base_url"): f"{URL}/v1"}
+    assert Codex({}).redirect(CUSTOM, URL, "x").values == {("model_providers", "corp", "base_url"): URL}
 
 
 def test_a_provider_without_an_entry_is_refused():
@@ -72,11 +72,11 @@ def test_a_run_follows_the_profile_that_it_names(folder, tmp_path):
     )
     launch = Codex({}).launch(["exec", "-p", "work", "--", "-p other"])
     assert launch.provider.base_url == "https://w.example"
-    override = f'model_providers.w.base_url="{URL}/v1"'
+    override = f'model_providers.w.base_url="{URL}"'
     assert launch.arguments(URL, tmp_path) == ["-c", override, "exec", "-p", "work", "--", "-p other"]
 
 
 def test_an_address_on_the_command_line_becomes_the_upstream(tmp_path):
     launch = Codex({}).launch(["exec", "--config=openai_base_url=https://mine.example/v1", "-c", "model=m", "hi"])
     assert launch.provider.base_url == "https://mine.example/v1"
-    assert launch.arguments(URL, tmp_path) == ["-c", "model=m", "-c", f'openai_base_url="{URL}/v1"', "exec", "hi"]
+    assert launch.arguments(URL, tmp_path) == ["-c", "model=m", "-c", f'openai_base_url="{URL}"', "exec", "hi"]

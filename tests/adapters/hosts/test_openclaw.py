@@ -51,7 +51,7 @@ def test_path_variables_are_honoured(home, environ, expected):
 def test_a_declared_provider_is_copied_with_the_settings_of_its_models():
     config = installed(CONFIG)[0].load()
     providers, defaults = config["models"]["providers"], config["agents"]["defaults"]
-    assert providers["trimtab"] == {**providers["mine"], "baseUrl": f"{URL}/v1"}
+    assert providers["trimtab"] == {**providers["mine"], "baseUrl": URL}
     assert providers["mine"]["baseUrl"] == "https://mine.example/v1"
     assert defaults["model"] == {"primary": "trimtab/org/big", "fallbacks": ["other/x"]}
     assert defaults["models"]["trimtab/org/big"] == {"params": {"cacheRetention": "long"}}

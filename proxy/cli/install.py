@@ -1,0 +1,130 @@
+"""`trimtab install` and `trimtab uninstall`."""
+
+import os
+
+import click
+
+from trimtab.adapters.hosts import files
+from trimtab.adapters.hosts.edits import Document, dotted, lookup
+from trimtab.adapters.hosts.host import Host
+from trimtab.adapters.hosts.known import HOSTS
+from trimtab.adapters.hosts.skill import COMMANDS, skill_file
+from trimtab.proxy.cli.options import with_settings
+from trimtab.proxy.settings import Settings
+from trimtab.proxy.setup import background, installs
+from trimtab.proxy.setup.addresses import shown
+from trimtab.proxy.setup.console import given_flags, plain_errors
+from trimtab.proxy.setup.gateway import SetupError, configured_url, find_gateway, gateway_at
+from trimtab.proxy.setup.installs import Plan, Receipt
+from trimtab.proxy.setup.service import user_service
+
+agent_argument = click.argument("agent", type=click.Choice(list(HOSTS)))
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+
+
+@click.command()
+@agent_argument
+@dry_run_option
+@click.option("--no-service", is_flag=True, help="Start the gateway, but not as a systemd or launchd user service.")
+@click.option("--upstream", "provider", metavar="URL", help="Forward to this, not to the agent's present provider.")
+@with_settings("port")
+@plain_errors()
+def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, provider: str | None) -> None:
+    """Route an agent through the gateway, and start the gateway.
+
+    The provider that the agent uses now becomes its upstream. Everything else in its configuration stays.
+    """
+    host = HOSTS[agent](os.environ)
+    background.require_fixed_port(settings)
+    _refuse_to_strand_others(settings, host)
+    plan = installs.plan_install(settings, host, provider)
+    if not dry_run:
+        _route_and_start(settings, plan, as_service=not no_service)
+        installs.apply(settings, plan)
+    _list_changes(plan.before, plan.after, plan.receipt, dry_run)
+    verb = "would go" if dry_run else "goes"
+    click.echo(f"{host.title} {verb} through {plan.receipt.url} to {shown(plan.upstream)}.")
+    if not plan.skill:
+        click.echo(f"{skill_file(host)} is your own, so it stays as it is.")
+    if dry_run:
+        return
+    if plan.skill:
+        click.echo(f"Inside it: {host.skill_call} {'|'.join(COMMANDS)}")
+    if not background.active_service(settings):
+        click.echo("The gateway is not a service: run `trimtab start` after each reboot.")
+    click.echo(f"Restart {host.title} if it is running. To undo: trimtab uninstall {agent}")
+
+
+@click.command()
+@agent_argument
+@dry_run_option
+@with_settings()
+@plain_errors()
+def uninstall(settings: Settings, agent: str, dry_run: bool) -> None:
+    """Undo an install, keeping the edits that you made since."""
+    host = HOSTS[agent](os.environ)
+    receipt = installs.receipt_for(settings, host)
+    before = host.document()
+    if not receipt:
+        if f"/via/{host.name}" in (before.text or ""):
+            raise SetupError(
+                f"{before.file} points at a gateway, but {settings.state_dir} has no record of the install: "
+                "give the --state-dir that was used, or put your provider's address in place of the one with /via/"
+            )
+        click.echo(f"trimtab is not installed in {before.file}.")
+        return
+    restored = before.restored(receipt.undo)
+    if not dry_run:
+        installs.undo_install(settings, host, receipt, restored)
+    _list_changes(before, restored, receipt, dry_run)
+    if dry_run:
+        return
+    click.echo(f"{host.title} no longer uses the gateway. Restart it if it is running.")
+    service = background.active_service(settings)
+    if not installs.receipts(settings) and (service or find_gateway(settings)):
+        flag = " --service" if service else ""
+        click.echo(f"No agent is installed now. To stop the gateway too: trimtab stop{flag}")
+
+
+def _refuse_to_strand_others(settings: Settings, host: Host) -> None:
+    if "port" not in given_flags():
+        return
+    own = installs.receipt_for(settings, host)
+    for other in installs.receipts(settings):
+        if other != own and not other.url.startswith(f"{configured_url(settings)}/"):
+            raise SetupError(
+                f"{HOSTS[other.host].title} uses {other.url}, and all agents share one port: "
+                f"leave out --port, or run `trimtab uninstall {other.host}` first"
+            )
+
+
+def _route_and_start(settings: Settings, plan: Plan, as_service: bool) -> None:
+    """Before the agent's file changes, so that a failure leaves the agent working."""
+    saved = files.read(settings.file)
+    installs.save_route(settings, plan)
+    try:
+        if as_service and not background.active_service(settings) and user_service(settings).available():
+            background.start_as_service(settings)
+        elif not gateway_at(settings, configured_url(settings)):
+            background.move(settings)
+    except SetupError:
+        files.put(settings.file, saved)
+        raise
+
+
+def _list_changes(before: Document, after: Document, receipt: Receipt, dry_run: bool) -> None:
+    """By key, and not as a diff, since lines nearby may hold keys."""
+    if before == after:
+        click.echo(f"{before.file} needs no change.")
+        return
+    click.echo(f"{'Would change' if dry_run else 'Changed'} {before.file}:")
+    old, new = before.load(), after.load()
+    for path in (step.path for step in receipt.undo.steps):
+        if (value := lookup(new, path)) != lookup(old, path):
+            click.echo(f"  {dotted(path)}: {_described(lookup(old, path))} -> {_described(value)}")
+
+
+def _described(value: object) -> str:
+    if isinstance(value, str):
+        return shown(value) if "://" in value else value
+    return "(not set)" if value is None else "{...}"

@@ -1,0 +1,70 @@
+"""`trimtab run`."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import click
+
+from trimtab.adapters.store.database import Database, StoreError
+from trimtab.adapters.store.ledger import Ledger
+from trimtab.proxy.cli.options import FLAGS, with_settings
+from trimtab.proxy.reporting import summary_line, summary_markdown
+from trimtab.proxy.settings import Settings, load_settings
+from trimtab.proxy.setup.console import given_flags, plain_errors
+from trimtab.proxy.setup.foreground import Foreground, exit_like
+from trimtab.proxy.setup.gateway import private_gateway
+from trimtab.proxy.setup.installs import local_user
+from trimtab.proxy.setup.redirection import redirection
+
+# As shells have them.
+CANNOT_EXECUTE = 126
+NOT_FOUND = 127
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@with_settings(*FLAGS)
+@plain_errors()
+def run(settings: Settings, command: tuple[str, ...]) -> None:
+    """Run COMMAND through a gateway of its own, on a free port.
+
+    OPENAI_BASE_URL and ANTHROPIC_BASE_URL point at the gateway, and their earlier values become its upstreams.
+    No file of yours changes. The exit code is the command's, and the savings go to standard error.
+    """
+    program = shutil.which(command[0])
+    if not program:
+        found = os.sep in command[0] and Path(command[0]).exists()
+        click.echo(f"trimtab: {command[0]}: {'cannot be executed' if found else 'command not found'}", err=True)
+        exit_like(CANNOT_EXECUTE if found else NOT_FOUND)
+    flags, run_id = given_flags(), uuid.uuid4().hex
+    # --port and --host are about this run's gateway; an installed agent points at the lasting one.
+    lasting = load_settings(state_dir=settings.state_dir, config=settings.config).model_dump(include={"host", "port"})
+    plan = redirection(settings.model_copy(update=lasting), flags, [program, *command[1:]])
+    identity = {"user": local_user(settings), "project": settings.project or str(Path.cwd()), "run_id": run_id}
+    gateway_flags = {"host": "127.0.0.1", "port": "0", **identity, **flags, **plan.gateway_flags()}
+    foreground = Foreground()
+    with ExitStack() as signals:
+        with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
+            scratch = Path(folder)
+            with private_gateway(settings, gateway_flags, scratch / "gateway.log") as gateway:
+                signals.enter_context(foreground.forwarding())
+                code = foreground.run(plan.command_for(gateway.url, scratch), plan.environment_for(gateway.url))
+        _summarise(settings, run_id)
+    exit_like(code)
+
+
+def _summarise(settings: Settings, run_id: str) -> None:
+    """A failure here must not change the command's exit code."""
+    try:
+        with closing(Database(settings.state_dir, settings.database)) as database:
+            totals = Ledger(database).totals(run_id=run_id)
+        click.echo(summary_line(totals), err=True)
+        if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with Path(step_summary).open("a", encoding="utf-8") as stream:
+                stream.write(f"\n{summary_markdown(totals)}\n")
+    except (StoreError, OSError) as error:
+        click.echo(f"trimtab: no summary: {error}", err=True)

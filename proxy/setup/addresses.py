@@ -1,0 +1,40 @@
+"""Base URLs, as clients use them and as people type them."""
+
+from urllib.parse import urlsplit
+
+from pydantic import HttpUrl, ValidationError
+
+from trimtab.adapters.hosts.host import Api
+from trimtab.proxy.settings import Settings
+from trimtab.proxy.setup.gateway import SetupError
+from trimtab.proxy.upstream.routing import join
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+
+
+def parsed(address: str, source: str) -> HttpUrl:
+    try:
+        return HttpUrl(address)
+    except ValidationError as error:
+        raise SetupError(f"the base URL of {source} must start with http:// or https:// and name a server") from error
+
+
+def completed(typed: str, api: Api) -> str:
+    """As a client would need it: people leave out /v1, which only clients of the Messages API add."""
+    return typed if api == "messages" else join(typed, "/v1")
+
+
+def base_url_at(url: str, api: Api, upstream: str) -> str:
+    """The base URL at the gateway `url` with which a client reaches the very paths that `upstream` gave it."""
+    versioned = urlsplit(completed(upstream, api)).path == urlsplit(upstream).path.rstrip("/")
+    return f"{url}/v1" if api != "messages" and versioned else url
+
+
+def is_gateway(settings: Settings, url: HttpUrl) -> bool:
+    return url.port == settings.port and url.host in (*LOOPBACK_NAMES, settings.host)
+
+
+def shown(url: object) -> str:
+    """Without a password or query."""
+    parts = urlsplit(str(url))
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")

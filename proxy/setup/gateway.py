@@ -1,0 +1,175 @@
+"""Finding, starting and stopping gateway processes on this machine."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import httpx2
+import msgspec
+
+from trimtab.adapters.hosts import files
+from trimtab.proxy.registry import running_gateways
+from trimtab.proxy.settings import PREFIX, Settings
+
+# -P keeps the working directory, which may hold anybody's modules, off the import path.
+PROGRAM = [sys.executable, "-P", "-m", "trimtab.proxy"]
+START_SECONDS = 60
+STOP_SECONDS = 30
+PROBE_SECONDS = 3
+_POLL_SECONDS = 0.05
+_LOG_LINES = 10
+
+Found = TypeVar("Found")
+
+
+class SetupError(Exception):
+    """Something could not be set up. The message says what to do."""
+
+
+@dataclass(frozen=True)
+class Health:
+    service: str
+    status: str
+    version: str
+    pid: int
+    mode: str
+    store: str
+
+
+@dataclass(frozen=True)
+class Gateway:
+    url: str
+    health: Health
+
+
+def configured_url(settings: Settings) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+
+
+def location_flags(settings: Settings) -> list[str]:
+    """What another trimtab process needs to find the same state and settings."""
+    config = ["--config", str(settings.config.absolute())] if settings.config else []
+    return ["--state-dir", str(settings.state_dir.absolute()), *config]
+
+
+def as_variables(flags: Mapping[str, str]) -> dict[str, str]:
+    """Settings reach a child as variables, since a URL may hold a password and arguments are public."""
+    return {f"{PREFIX}{name.upper()}": value for name, value in flags.items()}
+
+
+def log_file(settings: Settings) -> Path:
+    return settings.state_dir.absolute() / "gateway.log"
+
+
+def gateway_at(settings: Settings, url: str) -> Gateway | None:
+    """The gateway of this state folder that answers there. Nothing is sent to an address that it did not record."""
+    pids = {entry.pid for entry in running_gateways(settings.state_dir) if _port(entry.url) == _port(url)}
+    if not pids:
+        return None
+    try:
+        answer = httpx2.get(f"{url}/healthz", timeout=PROBE_SECONDS, trust_env=False)
+        health = msgspec.json.decode(answer.content, type=Health)
+    except (httpx2.HTTPError, msgspec.DecodeError):
+        return None
+    return Gateway(url, health) if health.service == "trimtab" and health.pid in pids else None
+
+
+def find_gateway(settings: Settings) -> Gateway | None:
+    """The one at the configured address, or else the one that `start` put elsewhere."""
+    started = files.read(_address_file(settings))
+    return gateway_at(settings, configured_url(settings)) or (gateway_at(settings, started) if started else None)
+
+
+def start_in_background(settings: Settings, flags: Mapping[str, str]) -> Gateway:
+    process = _spawn(settings, PROGRAM, flags, log_file(settings), subprocess.DEVNULL)
+    gateway = _listening(settings, process, log_file(settings))
+    files.write(_address_file(settings), gateway.url)
+    return gateway
+
+
+@contextmanager
+def private_gateway(settings: Settings, flags: Mapping[str, str], log: Path) -> Iterator[Gateway]:
+    """A gateway that ends with the block, or with this process however that ends."""
+    program = [sys.executable, "-P", "-m", f"{__package__}.tethered"]
+    with _spawn(settings, program, flags, log, subprocess.PIPE) as process:
+        try:
+            yield _listening(settings, process, log)
+        finally:
+            _end(process)
+
+
+def stop_gateway(settings: Settings, gateway: Gateway) -> None:
+    pid = gateway.health.pid
+    try:
+        os.kill(pid, signal.SIGTERM)
+    except OSError as error:
+        raise SetupError(f"cannot stop process {pid}: {error.strerror}") from error
+    if not wait_for(lambda: pid not in {entry.pid for entry in running_gateways(settings.state_dir)}, STOP_SECONDS):
+        raise SetupError(f"process {pid} takes no new requests, but is still finishing its streams")
+
+
+def wait_for(look: Callable[[], Found], seconds: float) -> Found:
+    deadline = time.monotonic() + seconds
+    while not (found := look()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return found
+
+
+def _spawn(
+    settings: Settings, program: list[str], flags: Mapping[str, str], log: Path, stdin: int
+) -> subprocess.Popen[bytes]:
+    try:
+        log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The previous log is kept once, so that a restart does not wipe the reason for it.
+        if log.exists():
+            log.replace(log.with_suffix(".old.log"))
+        log.touch(mode=0o600)
+        with log.open("ab") as stream:
+            return subprocess.Popen(
+                [*program, "serve", *location_flags(settings)],
+                env={**os.environ, **as_variables(flags)},
+                stdin=stdin,
+                stdout=stream,
+                stderr=stream,
+                start_new_session=True,
+            )
+    except OSError as error:
+        raise SetupError(f"cannot start the gateway: {error}") from error
+
+
+def _listening(settings: Settings, process: subprocess.Popen[bytes], log: Path) -> Gateway:
+    def look() -> Gateway | None:
+        if process.poll() is not None:
+            last_words = "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
+            raise SetupError(f"the gateway did not start:\n{last_words}")
+        urls = [entry.url for entry in running_gateways(settings.state_dir) if entry.pid == process.pid]
+        return gateway_at(settings, urls[0]) if urls else None
+
+    if gateway := wait_for(look, START_SECONDS):
+        return gateway
+    _end(process)
+    raise SetupError(f"the gateway did not answer within {START_SECONDS} seconds")
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def _address_file(settings: Settings) -> Path:
+    return settings.state_dir / "background.url"
+
+
+def _port(url: str) -> int | None:
+    return httpx2.URL(url).port

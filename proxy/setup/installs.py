@@ -1,0 +1,154 @@
+"""Installing into an agent, and undoing it. Each install has a route in the settings file and a receipt."""
+
+import getpass
+import itertools
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import tomlkit
+from pydantic import HttpUrl
+
+from trimtab.adapters.hosts import files
+from trimtab.adapters.hosts.edits import Document, Undo, digest
+from trimtab.adapters.hosts.host import Host
+from trimtab.adapters.hosts.known import HOSTS
+from trimtab.adapters.hosts.skill import skill_file, skill_text
+from trimtab.proxy.settings import Settings
+from trimtab.proxy.settings_file import edit_settings
+from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
+from trimtab.proxy.setup.gateway import PROGRAM, SetupError, configured_url, location_flags
+
+
+@dataclass(frozen=True)
+class Receipt:
+    host: str
+    location: dict[str, str]
+    route: str
+    url: str
+    undo: Undo
+    skill_digest: str
+
+    def agent(self) -> Host:
+        """The installed one, which need not be the one that this shell's variables select."""
+        return HOSTS[self.host](os.environ | self.location)
+
+
+@dataclass(frozen=True)
+class Plan:
+    host: Host
+    before: Document
+    after: Document
+    upstream: str
+    receipt: Receipt
+    skill: str | None
+
+
+def receipts(settings: Settings) -> list[Receipt]:
+    found = []
+    for file in sorted(_folder(settings).glob("*.json")):
+        try:
+            found.append(msgspec.json.decode(files.read(file) or "", type=Receipt))
+        except msgspec.DecodeError as error:
+            raise SetupError(f"the record of an install, {file}, is damaged: {error}") from error
+    return found
+
+
+def receipt_for(settings: Settings, host: Host) -> Receipt | None:
+    file = host.config_file.resolve()
+    return next((receipt for receipt in receipts(settings) if receipt.agent().config_file.resolve() == file), None)
+
+
+def plan_install(settings: Settings, host: Host, typed_upstream: str | None) -> Plan:
+    """Changes nothing. An earlier install that still holds is left as it is."""
+    before = host.document()
+    earlier = receipt_for(settings, host)
+    original = before.restored(earlier.undo) if earlier else before
+    config = original.load()
+    provider = host.provider(config)
+    route = earlier.route if earlier else _free_route(settings, host)
+    holds = earlier is not None and host.provider(before.load()).base_url == earlier.url
+    if typed_upstream:
+        upstream = completed(str(parsed(typed_upstream, "--upstream")), provider.api)
+    elif holds and route in settings.routes:
+        upstream = host.current_upstream(config, str(settings.routes[route].upstream))
+    else:
+        upstream = provider.base_url
+    if is_gateway(settings, parsed(upstream, host.title)):
+        raise SetupError(f"the upstream of {host.title} would be this gateway: name the provider with --upstream")
+    url = base_url_at(f"{configured_url(settings)}/via/{route}", provider.api, upstream)
+    if earlier and holds and earlier.url == url:
+        after, undo = before, earlier.undo
+    else:
+        after, undo = original.changed(host.redirect(config, url, upstream))
+    skill = skill_text(PROGRAM, location_flags(settings))
+    receipt = Receipt(host.name, host.location, route, url, undo, digest(skill))
+    return Plan(host, before, after, upstream, receipt, skill if _skill_is_ours(host, earlier) else None)
+
+
+def save_route(settings: Settings, plan: Plan) -> None:
+    def change(document: tomlkit.TOMLDocument) -> None:
+        # However the address was given, the next start has to use it too.
+        for name in ("host", "port"):
+            if document.get(name, Settings.model_fields[name].default) != getattr(settings, name):
+                document[name] = getattr(settings, name)
+        routes = document.setdefault("routes", tomlkit.table(is_super_table=True))
+        if plan.receipt.route not in routes:
+            routes[plan.receipt.route] = {"upstream": plan.upstream, "user": local_user(settings), "project": "auto"}
+        elif HttpUrl(str(routes[plan.receipt.route]["upstream"])) != HttpUrl(plan.upstream):
+            routes[plan.receipt.route]["upstream"] = plan.upstream
+
+    edit_settings(settings.file, change)
+
+
+def apply(settings: Settings, plan: Plan) -> None:
+    if plan.host.document() != plan.before:
+        raise SetupError(f"{plan.before.file} changed just now; run the command again")
+    # The receipt comes first, so that no change is ever without one.
+    record = _folder(settings) / f"{plan.receipt.route}.json"
+    earlier = files.read(record)
+    files.put(record, msgspec.json.encode(plan.receipt).decode())
+    try:
+        plan.after.save()
+    except files.HostError:
+        files.put(record, earlier)
+        raise
+    if plan.skill:
+        files.put(skill_file(plan.host), plan.skill)
+
+
+def undo_install(settings: Settings, host: Host, receipt: Receipt, restored: Document) -> None:
+    restored.save()
+    if _skill_is_ours(host, receipt):
+        skill = skill_file(host)
+        skill.unlink(missing_ok=True)
+        with suppress(OSError):
+            skill.parent.rmdir()
+            skill.parent.parent.rmdir()
+    (_folder(settings) / f"{receipt.route}.json").unlink()
+    edit_settings(settings.file, lambda document: document.get("routes", {}).pop(receipt.route, None))
+
+
+def local_user(settings: Settings) -> str:
+    try:
+        return settings.user or getpass.getuser()
+    except (KeyError, OSError):
+        # Containers often run under a user id that has no name.
+        return "local"
+
+
+def _skill_is_ours(host: Host, receipt: Receipt | None) -> bool:
+    text = files.read(skill_file(host))
+    return text is None or (receipt is not None and digest(text) == receipt.skill_digest)
+
+
+def _free_route(settings: Settings, host: Host) -> str:
+    taken = {*settings.routes, *(receipt.route for receipt in receipts(settings))}
+    names = itertools.chain([host.name], (f"{host.name}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)
+
+
+def _folder(settings: Settings) -> Path:
+    return settings.state_dir / "installs"

@@ -1,0 +1,88 @@
+"""For `trimtab run`: which upstreams its gateway gets, and how the command is pointed at that gateway."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from trimtab.adapters.hosts.host import Api, Launch
+from trimtab.adapters.hosts.known import HOSTS
+from trimtab.proxy.settings import Settings
+from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
+from trimtab.proxy.setup.gateway import SetupError
+from trimtab.proxy.upstream.routing import base_url_for
+
+AGENT_ROUTE = "run"
+
+
+@dataclass(frozen=True)
+class Redirection:
+    command: list[str]
+    upstream: str
+    messages_upstream: str
+    launch: Launch | None = None
+    # An agent has a route of its own, so that the programs that it runs keep their upstreams.
+    agent_upstream: str = ""
+
+    def gateway_flags(self) -> dict[str, str]:
+        routes = {AGENT_ROUTE: {"upstream": self.agent_upstream}} if self.launch else {}
+        return {"upstream": self.upstream, "messages_upstream": self.messages_upstream, "routes": json.dumps(routes)}
+
+    def command_for(self, url: str, scratch: Path) -> list[str]:
+        if not self.launch:
+            return self.command
+        base_url = base_url_at(f"{url}/via/{AGENT_ROUTE}", self.launch.provider.api, self.agent_upstream)
+        return [self.command[0], *self.launch.arguments(base_url, scratch)]
+
+    def environment_for(self, url: str) -> dict[str, str]:
+        environ = {**os.environ, "OPENAI_BASE_URL": base_url_at(url, "chat", self.upstream), "ANTHROPIC_BASE_URL": url}
+        if any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
+            # A proxy elsewhere cannot reach this machine's loopback address.
+            for name, other in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
+                exempt = os.environ.get(name) or os.environ.get(other)
+                environ[name] = exempt if exempt == "*" else ",".join(filter(None, [exempt, urlsplit(url).hostname]))
+        return environ
+
+
+def redirection(settings: Settings, flags: Mapping[str, str], command: list[str]) -> Redirection:
+    """A flag wins; then what the command would have used by itself; then the settings; then the makers' APIs."""
+
+    def upstream(api: Api, flagged: bool, *earlier: tuple[str, str | None]) -> str:
+        own = (_behind_gateway(settings, address, source) for source, address in earlier if not flagged)
+        return next(filter(None, own), None) or completed(base_url_for(settings, api == "messages"), api)
+
+    openai, anthropic = ((name, os.environ.get(name)) for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"))
+    for_openai = upstream("chat", "upstream" in flags, openai)
+    for_messages = upstream("messages", "messages_upstream" in flags, anthropic)
+    launch = _launch(command)
+    if not launch:
+        return Redirection(command, for_openai, for_messages)
+    api = launch.provider.api
+    flagged = "upstream" in flags or (api == "messages" and "messages_upstream" in flags)
+    chosen = (Path(command[0]).name, launch.provider.base_url if launch.provider.chosen else None)
+    for_agent = upstream(api, flagged, chosen, anthropic if api == "messages" else openai)
+    return Redirection(command, for_openai, for_messages, launch, for_agent)
+
+
+def _launch(command: list[str]) -> Launch | None:
+    for host in HOSTS.values():
+        if host.program == Path(command[0]).stem:
+            return host(os.environ).launch(command[1:])
+    return None
+
+
+def _behind_gateway(settings: Settings, address: str | None, source: str) -> str | None:
+    """An address of the lasting gateway stands for that gateway's upstream, so that no request passes two."""
+    if not address:
+        return None
+    url = parsed(address, source)
+    if not is_gateway(settings, url):
+        return address
+    if not (url.path or "").startswith("/via/"):
+        return None
+    route = (url.path or "").split("/")[2]
+    if route not in settings.routes:
+        raise SetupError(f"{source} points at the route '{route}', which is not in {settings.file}")
+    return str(settings.routes[route].upstream)

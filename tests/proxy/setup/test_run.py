@@ -1,0 +1,93 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+from trimtab.proxy.registry import running_gateways
+from trimtab.proxy.settings import load_settings
+from trimtab.proxy.setup.gateway import PROGRAM, wait_for
+
+CLIENT = """
+import os, sys, urllib.request as web
+def post(url):
+    web.urlopen(web.Request(url, b'{"model": "m", "messages": []}', {"content-type": "application/json"})).read()
+for _ in range(int(sys.argv[1])):
+    post(os.environ["OPENAI_BASE_URL"] + "/chat/completions")
+post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages")
+print(input())
+sys.exit(int(sys.argv[1]))
+"""
+# Exits with 11 if a second interrupt arrived.
+AWAITS_INTERRUPT = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+signal.alarm(60)
+print("ready", flush=True)
+signal.sigwait([signal.SIGINT])
+print("interrupted", flush=True)
+input()
+sys.exit(10 + len(signal.sigpending()))
+"""
+
+
+def run(script, *arguments, **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [*PROGRAM, "run", "--", sys.executable, "-c", script, *arguments]
+    return subprocess.Popen(command, text=True, start_new_session=True, **{**pipes, **options})
+
+
+def gateways():
+    return running_gateways(load_settings().state_dir)
+
+
+def test_parallel_runs_keep_their_streams_exit_codes_and_totals(home, upstream, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{upstream.url}/openai/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{upstream.url}/anthropic")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(home / "summary.md"))
+    settings_before = load_settings().file.read_bytes()
+    for count, process in [(count, run(CLIENT, str(count))) for count in (1, 3)]:
+        output, errors = process.communicate("typed\n")
+        assert (output, process.returncode) == ("typed\n", count), errors
+        assert errors.startswith(f"trimtab: {count + 1} requests")
+    assert {path for path, *_ in upstream.requests} == {"/openai/v1/chat/completions", "/anthropic/v1/messages"}
+    assert (home / "summary.md").read_text().count("| Requests |") == 2
+    assert load_settings().file.read_bytes() == settings_before
+    assert gateways() == []
+
+
+def test_a_signal_reaches_the_command_and_ends_the_run_the_same_way():
+    process = run("print('ready', flush=True); input()")
+    assert process.stdout.readline() == "ready\n"
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+    assert "no request" in process.communicate()[1]
+    assert gateways() == []
+
+
+def test_ctrl_c_reaches_the_command_once_and_spares_the_gateway():
+    keyboard, terminal = pty.openpty()
+    name = os.ttyname(terminal)
+    process = run(AWAITS_INTERRUPT, stdin=terminal, preexec_fn=lambda: os.close(os.open(name, os.O_RDWR)))
+    assert process.stdout.readline() == "ready\n"
+    os.write(keyboard, b"\x03")
+    assert process.stdout.readline() == "interrupted\n"
+    assert len(gateways()) == 1
+    os.write(keyboard, b"\n")
+    process.communicate()
+    assert process.returncode == 10
+    for descriptor in (keyboard, terminal):
+        os.close(descriptor)
+
+
+def test_the_gateway_does_not_outlive_a_killed_run():
+    process = run("print('ready', flush=True); input()")
+    assert process.stdout.readline() == "ready\n"
+    assert len(gateways()) == 1
+    process.kill()
+    process.communicate("\n")
+    assert wait_for(lambda: not gateways(), 60)
+
+
+def test_a_missing_command_is_reported_as_a_shell_would(trimtab):
+    assert "no-such-agent: command not found" in trimtab("run", "--", "no-such-agent", code=127)
