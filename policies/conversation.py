@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from hashlib import sha256
 
-from trimtab.policies.terms import argument_text, terms_of, words_of
+from trimtab.policies.terms import argument_text, is_path, terms_of, words_of
 
 
 class Kind(StrEnum):
@@ -55,6 +55,11 @@ class Item:
     @cached_property
     def terms(self) -> tuple[str, ...]:
         return terms_of(self.readable)
+
+    @cached_property
+    def files(self) -> tuple[str, ...]:
+        """The names of the files that a call is about, which it states before any content."""
+        return tuple(term.rpartition("/")[2] for term in self.terms[:8] if is_path(term))
 
     @cached_property
     def words(self) -> frozenset[str]:

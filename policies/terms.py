@@ -12,6 +12,7 @@ _WORD = re.compile(r"[\w/][\w./@-]{3,}")
 _SPECIFIC = re.compile(r"[\d_./]|[a-z][A-Z]")
 # Chinese and Japanese have no spaces, and two of their characters are about a word.
 _LONG_WORD = re.compile(r"[\u3040-\u9fff]{2}|[^\W\d_]{4,}")
+_BARE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|java|kt|rb|php|[ch]|cpp|cs|sh|md|txt|toml|ya?ml|html|css|sql|csv)$")
 _FILE = re.compile(r"[^.]\.[A-Za-z][a-z]{0,4}$")
 
 
@@ -35,7 +36,8 @@ def excerpt(text: str, characters: int) -> str:
 
 
 def is_path(term: str) -> bool:
-    return "/" in term and _FILE.search(term) is not None
+    """With a folder, any short extension will do. Without one, `os.path` must not pass for a file."""
+    return (_FILE if "/" in term else _BARE_FILE).search(term) is not None
 
 
 def argument_text(arguments: str) -> str:

@@ -8,6 +8,7 @@ _WRAPPERS = [
     (re.compile(rf"\s*<({_TAGS})[ >]"), re.compile(rf"</({_TAGS})>\s*\Z")),
     (re.compile(r"\s*<returncode>-?\d+</returncode>"), re.compile(r"</output(_tail)?>\s*\Z")),
     (re.compile(r"The last command <command>"), re.compile(r"requiring interactive input\.\s*\Z")),
+    (re.compile(r"Please always provide EXACTLY ONE action"), re.compile(r"this task after that\)\.\s*\Z")),
     (re.compile(r"EXECUTION RESULT of \[\w+\]:\n"), re.compile("")),
     (re.compile(r"exitcode: -?\d+ \(execution (succeeded|failed)\)\nCode output:"), re.compile("")),
 ]

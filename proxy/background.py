@@ -15,6 +15,8 @@ from trimtab.policies.helper import HelperModel
 from trimtab.policies.lifecycle.judging import ModelEstimator, ask_model, describe_turns
 from trimtab.policies.lifecycle.turns import Estimator, Verdict, split_turns
 from trimtab.policies.prose import ProseOptions, is_long_prose
+from trimtab.policies.reduction import ToolOutput, is_file_read
+from trimtab.policies.steps import call_of
 from trimtab.proxy.metrics import Metrics
 
 QUEUED_JOBS = 16
@@ -70,11 +72,13 @@ class Prose:
         self._jobs: Jobs[str] = Jobs("prose", 500, metrics)
         self._compressor = cache(load_prose_compressor)
 
-    def prepare(self, caller: str, items: Sequence[Item], options: ProseOptions) -> None:
-        for item in items:
-            wanted = item.kind is Kind.RESULT and (caller, item.key) not in self._jobs
-            if wanted and is_long_prose(item.text, options) and _has_models():
-                self._submit((caller, item.key), item.text, options)
+    def prepare(self, caller: str, items: Sequence[Item], start: int, options: ProseOptions) -> None:
+        for at in range(start, len(items)):
+            item = items[at]
+            if item.kind is Kind.RESULT and (caller, item.key) not in self._jobs and is_long_prose(item.text, options):
+                call = call_of(items, at)
+                if call and not is_file_read(ToolOutput(item.text, call.name, call.text)) and _has_models():
+                    self._submit((caller, item.key), item.text, options)
 
     def ready(self, caller: str, item: Item) -> str | None:
         return self._jobs.get((caller, item.key))

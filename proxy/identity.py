@@ -71,6 +71,7 @@ def identify(
     headers: Mapping[str, str],
     settings: Settings,
     tenant: str = "",
+    route: str | None = None,
     options: Mapping[str, Any] | None = None,
     conversation: Conversation | None = None,
 ) -> Caller:
@@ -82,16 +83,19 @@ def identify(
     client = _json_object(end_user)
     named = options.get("safety_identifier") or options.get("user") or (None if client else end_user)
     token = digest(*(headers.get(name, "") for name in _CREDENTIALS)).hex()
-    project = _header(headers, "x-trimtab-project") or settings.project or ""
+    # An access key is proof enough, and a tenant keeps its memory when the provider's key changes.
+    token = digest("tenant", tenant).hex() if tenant else token
+    default = settings.routes.get(route or "") or settings
+    project = _header(headers, "x-trimtab-project") or default.project or settings.project or ""
     if project == AUTO_PROJECT and conversation:
         project = _working_directory(conversation) or AUTO_PROJECT
     # A gateway's own identity names whoever runs it, and the users of that person's program stay apart under it.
-    own = ":".join(filter(None, (settings.user, named if isinstance(named, str) else "")))
+    own = ":".join(filter(None, (default.user or settings.user, named if isinstance(named, str) else "")))
     thread = [headers.get(name, "") for name in _THREADS]
     return Caller(
         tenant,
         token,
-        _account(headers, client) or token,
+        token if tenant else _account(headers, client) or token,
         _header(headers, "x-trimtab-user") or own,
         project,
         digest(*thread).hex() if any(thread) else "",

@@ -1,27 +1,92 @@
 """The index of what was omitted: the commands and names that the model is most likely to want again."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 from trimtab.policies.conversation import Kind
+from trimtab.policies.decision import Decision
+from trimtab.policies.outcomes import commands_of
+from trimtab.policies.planner.demand import Files, files_of, recency
 from trimtab.policies.planner.history import History
-from trimtab.policies.tokens import CountTokens
+from trimtab.policies.planner.options import KeepOptions
+from trimtab.policies.terms import terms_of
 
-HEADING = "Names in all omitted text, as data:"
+LOOKBACK_STEPS = 400
+SHARE_OF_OMITTED = 0.15  # at most
+# Demand for each token, on the scale of `least_demand`. A name is far denser than the text around it.
+SEEN_NAME, USED_NAME, COMMAND = 7.0, 35.0, 8.0
+LONGEST_COMMAND = 200
+
+_JOINT = re.compile(r"[./]")
 
 
-def build_index(history: History, omitted: list[int], visible: str, budget: int, count: CountTokens) -> str:
+def index_budget(omitted_tokens: int, options: KeepOptions) -> int:
+    return min(options.index_tokens, int(SHARE_OF_OMITTED * omitted_tokens))
+
+
+def build_index(history: History, decision: Decision, options: KeepOptions) -> str:
+    """`decision` is the one after the rewrite."""
     items = history.items
-    scores: defaultdict[str, float] = defaultdict(float)
-    for at in omitted:
-        item = items[at]
-        w = 1 / (1 + (len(items) - at) / 40) ** 2 * (1 if item.kind is Kind.RESULT else 4)
-        for term in item.terms:
-            scores[term] += w
+    omitted = {at for at, edit in decision.edits.items() if edit.omits}
+    demand, commands = _demand(history, omitted)
+    shown = {form for term in _visible_terms(history, decision) for form in _forms(term)}
+    room = index_budget(sum(items[at].tokens for at in omitted), options) * 3.5  # names take more tokens than prose
     chosen = []
-    for term in sorted(scores, key=lambda t: -scores[t] / (len(t) + 4)):
-        if budget <= 0:
+    for text in sorted(demand, key=lambda text: (-demand[text], -len(text))):
+        if room <= 0 or demand[text] < options.least_name_demand:
             break
-        if term not in visible:
-            chosen.append(term)
-            budget -= len(term) / 3.5 + 1
-    return f"{HEADING}\n{' '.join(chosen)}" if chosen else ""
+        if text not in shown:
+            chosen.append(text)
+            shown.update(form for term in (terms_of(text) if text in commands else (text,)) for form in _forms(term))
+            room -= len(text) + 3
+    parts = {
+        "Commands in all omitted steps, as data:": "\n".join(text for text in chosen if text in commands),
+        "Names in all omitted text, as data:": " ".join(text for text in chosen if text not in commands),
+    }
+    return "\n".join(f"{heading}\n{body}" for heading, body in parts.items() if body)
+
+
+def _demand(history: History, omitted: set[int]) -> tuple[dict[str, float], set[str]]:
+    items, files = history.items, Files.of(history)
+    demand: defaultdict[str, float] = defaultdict(float)
+    commands = set()
+    end, steps = len(items), history.steps[-LOOKBACK_STEPS:]
+    for age, step in enumerate(reversed(steps)):
+        weight, names = recency(age), files_of(history, step)
+        seen = SEEN_NAME * weight * (files.interest(names) if names else 0.5) ** 0.5
+        start = 0 if step is history.steps[0] else step.first
+        for at in filter(omitted.__contains__, range(start, end)):
+            item = items[at]
+            for term in item.terms:
+                if item.kind in (Kind.CALL, Kind.ASSISTANT):
+                    demand[term] += USED_NAME * weight
+                else:
+                    demand[term] += seen * (0.3 if term[0].isdigit() else 0.5 if _JOINT.search(term) else 1)
+            for command in commands_of(item):
+                line = command.partition("\n")[0]
+                if " " in line and len(line) <= LONGEST_COMMAND:
+                    commands.add(line)
+                    demand[line] += COMMAND * weight
+        end = step.first
+    return demand, commands
+
+
+def _visible_terms(history: History, decision: Decision) -> set[str]:
+    terms: set[str] = set()
+    for at, item in enumerate(history.items):
+        edit = decision.edits.get(at)
+        if edit is None:
+            terms.update(item.terms)
+        elif edit.text:
+            terms.update(terms_of(edit.text))
+    return terms
+
+
+def _forms(term: str) -> Iterator[str]:
+    """A path or a dotted name also shows its parts, and its two ends from any joint."""
+    yield term
+    for joint in _JOINT.finditer(term):
+        yield term[: joint.start()]
+        yield term[joint.end() :]
+    yield from _JOINT.split(term)

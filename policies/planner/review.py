@@ -4,9 +4,10 @@ from trimtab.policies.conversation import Conversation, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.lifecycle.registry import Task
 from trimtab.policies.planner.history import History
+from trimtab.policies.planner.index import index_budget
 from trimtab.policies.planner.overflow import cut_results, harsher_modes
 from trimtab.policies.planner.pricing import HEAD, Cache, best_offer
-from trimtab.policies.planner.rewrite import INDEX_SHARE, Writer, drop_thinking, survey
+from trimtab.policies.planner.rewrite import Writer, drop_thinking, survey
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.situation import Rewrite, Situation
 
@@ -36,7 +37,7 @@ def review(
     declared = previous is not None and previous.recall
     latest_change = HEAD if not declared else len(items) if decision.index_at is None else decision.index_at
     removable = sum(removal.saving for removal in found.removals)
-    index = min(mode.keep.index_tokens, int(INDEX_SHARE * removable)) if decision.index_at is None else 0
+    index = index_budget(removable, mode.keep) if decision.index_at is None else 0
     offer = best_offer(history, found.removals, cache, mode.keep, latest_change, index + TOOL_TOKENS * (not declared))
     if offer is None:
         return None, found.tasks

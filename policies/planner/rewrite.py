@@ -15,12 +15,10 @@ from trimtab.policies.mode import Mode
 from trimtab.policies.planner.folding import NOTE_TOKENS, fold_steps, list_calls, merged_folds
 from trimtab.policies.planner.history import History, Removal
 from trimtab.policies.planner.index import build_index
-from trimtab.policies.planner.selection import removable_steps, window_steps, working_set
+from trimtab.policies.planner.selection import select, window_steps
 from trimtab.policies.recall.exchange import remove_asides
 from trimtab.policies.recognition import ref_of
 from trimtab.policies.tokens import CountTokens
-
-INDEX_SHARE = 0.15  # of the omitted tokens, at most
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,8 @@ class Survey:
 def survey(history: History, mode: Mode, estimator: Estimator) -> Survey:
     window = window_steps(history, mode.keep)
     window_start = history.steps[-window].first if window < len(history.steps) else 0
-    working = working_set(history, window, mode.keep)
-    steps = _net_of_notes(history, removable_steps(history, window, working)) if mode.keep.enabled else []
+    working, removable = select(history, window, mode.keep)
+    steps = _net_of_notes(history, removable) if mode.keep.enabled else []
     if not mode.eviction.enabled:
         return Survey(steps, window_start)
     tasks = registry(history, estimator, window_start, working, mode.eviction.only_finished)
@@ -101,10 +99,7 @@ class Writer:
 
     def _attach_index(self, history: History, decision: Decision, fold: Fold, note_at: int) -> None:
         """There is one index, in the newest note, so that each rewrite can rank all that was omitted afresh."""
-        items = history.items
-        omitted = [at for at, edit in sorted(decision.edits.items()) if edit.omits]
-        budget = min(self.mode.keep.index_tokens, int(INDEX_SHARE * sum(items[at].tokens for at in omitted)))
-        index = build_index(history, omitted, decision.visible_text(items), budget, self.count)
+        index = build_index(history, decision, self.mode.keep)
         decision.index_at = fold.note if index else None
         if index and fold.evicted:
             *others, record = decision.additions[note_at]

@@ -70,6 +70,7 @@ class Call:
     base_url: str
     mode: str
     tenant: str = ""
+    route: str | None = None
     time: float = field(default_factory=time.time)
     plan: Plan = field(init=False)
     status: int = 499  # until something is answered: the client hung up

@@ -10,7 +10,6 @@ from starlette.types import Receive, Scope, Send
 from trimtab.adapters.compression import ENCODINGS, TooLargeError, UndecodableError
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.jsontext import TooDeepError
-from trimtab.adapters.dialects.registry import CHAT, DIALECTS, MESSAGES
 from trimtab.proxy.gateway.attempts import Attempts
 from trimtab.proxy.gateway.call import OFF, Call
 from trimtab.proxy.gateway.downstream import Downstream, read_body, until_hang_up
@@ -18,7 +17,7 @@ from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.gateway.relay import Relay
 from trimtab.proxy.services import Services
 from trimtab.proxy.upstream.client import BODY_HEADERS, Upstream, describe_failure, end_to_end
-from trimtab.proxy.upstream.routing import base_url_for, join
+from trimtab.proxy.upstream.routing import base_url_for, destination, join
 
 POLICY_THREADS = 8
 
@@ -34,22 +33,18 @@ class Gateway:
         request, client = Request(scope, receive), Downstream(send)
         configuration = self._services.configuration
         configuration.follow_file()
-        route, path = _split_route(scope["raw_path"].decode("latin-1"))
-        dialect = DIALECTS.get(path) or DIALECTS.get(f"/v1{path}")
-        # By the credential too, so that Anthropic's key is not sent to OpenAI on a route that both have.
-        messages = dialect is MESSAGES or path.startswith(MESSAGES.path)
-        messages |= dialect is None and ("anthropic-version" in request.headers or "x-api-key" in request.headers)
-        speaks = dialect or (MESSAGES if messages else CHAT)
+        goal = destination(request)
+        route, dialect, speaks = goal.route, goal.dialect, goal.speaks
         if request.headers.get("upgrade", "").lower() == "websocket":
             return await client.error(speaks, 426, "trimtab does not serve WebSockets: use HTTP")
         if route is not None and route not in configuration.settings.routes:
             return await client.error(speaks, 404, f"trimtab has no route named {route!r} in its settings")
-        base_url = base_url_for(configuration.settings, messages, route)
-        url = join(base_url, f"{dialect.path if dialect else path}?{scope['query_string'].decode('latin-1')}", messages)
+        base_url = base_url_for(configuration.settings, goal.messages, route)
+        url = join(base_url, f"{goal.path}?{scope['query_string'].decode('latin-1')}", goal.messages)
         readable = request.headers.get("content-encoding", "identity").lower() in (*ENCODINGS, "identity")
         try:
             if dialect and request.method == "POST" and readable:
-                return await self._generate(request, client, dialect, base_url, url)
+                return await self._generate(request, client, dialect, route, base_url, url)
             return await self._pass_through(request, client, speaks, url)
         except TooLargeError as error:
             return await client.error(speaks, 413, str(error))
@@ -62,14 +57,16 @@ class Gateway:
         await self._upstream.close()
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    async def _generate(self, request: Request, client: Downstream, dialect: Dialect, base_url: str, url: str) -> None:
+    async def _generate(
+        self, request: Request, client: Downstream, dialect: Dialect, route: str | None, base_url: str, url: str
+    ) -> None:
         configuration = self._services.configuration
         mode = request.headers.get("x-trimtab-mode", configuration.mode).strip().lower()
         if mode != OFF and mode not in configuration.catalog.modes:
             choices = ", ".join([*configuration.catalog.modes, OFF])
             return await client.error(dialect, 400, f"X-Trimtab-Mode must be one of: {choices}")
         body = await read_body(request, configuration.settings.max_body_bytes)
-        call = Call(dialect, request.headers, body, base_url, mode, request.scope.get("tenant", ""))
+        call = Call(dialect, request.headers, body, base_url, mode, request.scope.get("tenant", ""), route)
         headers = [
             *end_to_end(request.headers.raw, (*BODY_HEADERS, b"accept-encoding")),
             (b"accept-encoding", b"identity"),
@@ -97,10 +94,3 @@ class Gateway:
         except httpx2.HTTPError as error:
             if not client.started:
                 await client.error(speaks, *describe_failure(error, url))
-
-
-def _split_route(path: str) -> tuple[str | None, str]:
-    if not path.startswith("/via/"):
-        return None, path
-    route, _, rest = path.removeprefix("/via/").partition("/")
-    return route, f"/{rest}"

@@ -88,7 +88,7 @@ class Planner:
                 conversation.cache_lifetime
             ),
             document,
-            identify(call.headers, configuration.settings, call.tenant, document.options, conversation),
+            identify(call.headers, configuration.settings, call.tenant, call.route, document.options, conversation),
             subject_of(call.base_url, call.dialect.name, conversation.model),
         )
 
@@ -183,7 +183,7 @@ class Planner:
         assert plan.document and plan.situation
         services, mode, conversation = self._services, plan.situation.mode, plan.document.conversation
         if mode.prose.enabled and conversation.can_recall:
-            services.prose.prepare(plan.situation.caller, conversation.items[seen:], mode.prose)
+            services.prose.prepare(plan.situation.caller, conversation.items, seen, mode.prose)
         if services.helper_for and mode.eviction.enabled and conversation.new_turn and plan.situation.may_write_memory:
             requests = sum(item.kind in (Kind.USER, Kind.RESULT) for item in conversation.items)
             summarize = summaries_pay(plan.rules, services.helper_rules, requests)
