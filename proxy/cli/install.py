@@ -37,6 +37,7 @@ def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, pro
     host = HOSTS[agent](os.environ)
     background.require_fixed_port(settings)
     _refuse_to_strand_others(settings, host)
+    _refuse_shared_gateway(settings)
     plan = installs.plan_install(settings, host, provider)
     if not dry_run:
         _route_and_start(settings, plan, as_service=not no_service)
@@ -51,7 +52,9 @@ def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, pro
     if plan.skill:
         click.echo(f"Inside it: {host.skill_call} {'|'.join(COMMANDS)}")
     if not background.active_service(settings):
-        click.echo("The gateway is not a service: run `trimtab start` after each reboot.")
+        obstacle = None if no_service else user_service(settings).obstacle()
+        reason = f", because {obstacle}" if obstacle else ""
+        click.echo(f"The gateway is not a service{reason}. Run `trimtab start` after each reboot.")
     click.echo(f"Restart {host.title} if it is running. To undo: trimtab uninstall {agent}")
 
 
@@ -98,12 +101,20 @@ def _refuse_to_strand_others(settings: Settings, host: Host) -> None:
             )
 
 
+def _refuse_shared_gateway(settings: Settings) -> None:
+    if installs.needs_access_key(settings):
+        raise SetupError(
+            f"the gateway in {settings.state_dir} asks for access keys, which an installed agent would not send: "
+            "give your own agents another --state-dir and --port, or use `trimtab run`"
+        )
+
+
 def _route_and_start(settings: Settings, plan: Plan, as_service: bool) -> None:
     """Before the agent's file changes, so that a failure leaves the agent working."""
     saved = files.read(settings.file)
     installs.save_route(settings, plan)
     try:
-        if as_service and not background.active_service(settings) and user_service(settings).available():
+        if as_service and not background.active_service(settings) and not user_service(settings).obstacle():
             background.start_as_service(settings)
         elif not gateway_at(settings, configured_url(settings)):
             background.move(settings)

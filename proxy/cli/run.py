@@ -20,6 +20,8 @@ from trimtab.proxy.setup.gateway import private_gateway
 from trimtab.proxy.setup.installs import local_user
 from trimtab.proxy.setup.redirection import redirection
 
+# Whatever the settings say about a shared gateway, this one serves only its command.
+PRIVATE = {"host": "127.0.0.1", "port": "0", "workers": "1", "require_keys": "false"}
 # As shells have them.
 CANNOT_EXECUTE = 126
 NOT_FOUND = 127
@@ -45,7 +47,7 @@ def run(settings: Settings, command: tuple[str, ...]) -> None:
     lasting = load_settings(state_dir=settings.state_dir, config=settings.config).model_dump(include={"host", "port"})
     plan = redirection(settings.model_copy(update=lasting), flags, [program, *command[1:]])
     identity = {"user": local_user(settings), "project": settings.project or str(Path.cwd()), "run_id": run_id}
-    gateway_flags = {"host": "127.0.0.1", "port": "0", **identity, **flags, **plan.gateway_flags()}
+    gateway_flags = {**PRIVATE, **identity, **flags, **plan.gateway_flags()}
     foreground = Foreground()
     with ExitStack() as signals:
         with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:

@@ -1,6 +1,7 @@
 """The lasting gateway that installed agents use: a user service where there can be one, else a plain process."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.gateway import (
@@ -59,15 +60,25 @@ def start_as_service(settings: Settings) -> Gateway:
     # A plain start fails at once and with its reason, where a service would retry in silence.
     if not gateway_at(settings, configured_url(settings)):
         move(settings)
-    user_service(settings).install()
-    stop(settings)
-    return start(settings, {})
+    service = user_service(settings)
+    try:
+        service.install()
+        stop(settings)
+        return start(settings, {})
+    except SetupError:
+        # Agents that are already installed must not be left without a gateway.
+        with suppress(SetupError):
+            service.remove()
+        service.file.unlink(missing_ok=True)
+        if not find_gateway(settings):
+            start_in_background(settings, {})
+        raise
 
 
 def require_service_manager(settings: Settings) -> None:
     require_fixed_port(settings)
-    if not user_service(settings).available():
-        raise SetupError("there is no systemd or launchd user session here; use `trimtab start` without --service")
+    if obstacle := user_service(settings).obstacle():
+        raise SetupError(f"{obstacle}; use `trimtab start` without --service")
 
 
 def require_fixed_port(settings: Settings) -> None:

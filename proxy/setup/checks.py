@@ -20,7 +20,7 @@ from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.addresses import shown
 from trimtab.proxy.setup.background import active_service
 from trimtab.proxy.setup.gateway import Gateway, configured_url, gateway_at
-from trimtab.proxy.setup.installs import Receipt, receipts
+from trimtab.proxy.setup.installs import Receipt, needs_access_key, receipts
 
 RECENT_SECONDS = 24 * 3600
 RESTART = "trimtab stop && trimtab start"
@@ -62,6 +62,9 @@ def agent_checks(settings: Settings, gateway: Gateway | None) -> Iterator[Check]
             yield from _install_checks(settings, receipt, gateway.url if gateway else configured_url(settings))
         except HostError as error:
             yield Check("FAIL", receipt.route, str(error), f"correct that, or `trimtab uninstall {receipt.host}`")
+    if installed and needs_access_key(settings):
+        finding = "the gateway asks for access keys, and installed agents send none"
+        yield Check("FAIL", "agents", finding, f"set require_keys = false in {settings.file}, then `{RESTART}`")
     if not installed:
         yield Check("note", "agents", "none is installed", f"trimtab install {'|'.join(HOSTS)}")
 

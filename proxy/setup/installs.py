@@ -3,7 +3,7 @@
 import getpass
 import itertools
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from trimtab.adapters.hosts.edits import Document, Undo, digest
 from trimtab.adapters.hosts.host import Host
 from trimtab.adapters.hosts.known import HOSTS
 from trimtab.adapters.hosts.skill import skill_file, skill_text
+from trimtab.adapters.store.database import Database
+from trimtab.proxy.access.keyring import Keyring
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.settings_file import edit_settings
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
@@ -129,6 +131,14 @@ def undo_install(settings: Settings, host: Host, receipt: Receipt, restored: Doc
             skill.parent.parent.rmdir()
     (_folder(settings) / f"{receipt.route}.json").unlink()
     edit_settings(settings.file, lambda document: document.get("routes", {}).pop(receipt.route, None))
+
+
+def needs_access_key(settings: Settings) -> bool:
+    with closing(Database(settings.state_dir, settings.database)) as database:
+        keyring = Keyring(database, settings)
+        if settings.database:
+            keyring.refresh()
+        return keyring.required
 
 
 def local_user(settings: Settings) -> str:

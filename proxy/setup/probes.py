@@ -14,7 +14,7 @@ from trimtab.adapters.hosts.host import Provider, bearer
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.checks import RESTART, Check, unreported_cache
 from trimtab.proxy.setup.gateway import Gateway
-from trimtab.proxy.setup.installs import receipts
+from trimtab.proxy.setup.installs import needs_access_key, receipts
 
 REACH_SECONDS = 15
 PING_SECONDS = 120
@@ -35,6 +35,9 @@ _CACHED_TOKENS = (
 
 
 def upstream_checks(settings: Settings, gateway: Gateway, ping: bool, model: str | None) -> Iterator[Check]:
+    if needs_access_key(settings):
+        yield Check("note", "upstream", "not checked, because the gateway asks for an access key")
+        return
     for name, provider in _ways_in(settings, gateway).items():
         with httpx2.Client(base_url=provider.base_url, headers=_format_headers(provider), trust_env=False) as client:
             try:

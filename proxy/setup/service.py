@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from trimtab.adapters.hosts import files
 from trimtab.adapters.hosts.edits import digest
@@ -54,13 +56,30 @@ class Service(ABC):
         """False in containers and other places with no session for user services."""
 
     @abstractmethod
+    def has_variable(self, name: str) -> bool: ...
+
+    @abstractmethod
     def definition(self, command: list[str], variables: dict[str, str]) -> str: ...
+
+    @abstractmethod
+    def how_to_share(self, name: str) -> str: ...
 
     @abstractmethod
     def start(self) -> None: ...
 
     @abstractmethod
     def stop(self) -> None: ...
+
+    def obstacle(self) -> str | None:
+        """Why the gateway cannot be a service here, if it cannot."""
+        if not self.available():
+            return "there is no systemd or launchd user session here"
+        for name in _key_variables(self._settings.model_dump()):
+            if not self.has_variable(name):
+                return (
+                    f"a service would lack the key in {name}, which trimtab does not store ({self.how_to_share(name)})"
+                )
+        return None
 
     def installed(self) -> bool:
         return self.file.exists()
@@ -87,6 +106,12 @@ class Systemd(Service):
 
     def available(self) -> bool:
         return _succeeds("systemctl", "--user", "show-environment")
+
+    def has_variable(self, name: str) -> bool:
+        return f"\n{name}=" in "\n" + _run("systemctl", "--user", "show-environment")
+
+    def how_to_share(self, name: str) -> str:
+        return f"set {name} in a file under ~/.config/environment.d, and log in again"
 
     def definition(self, command: list[str], variables: dict[str, str]) -> str:
         program, *arguments = map(_unit_word, command)
@@ -123,6 +148,12 @@ class Launchd(Service):
 
     def available(self) -> bool:
         return _succeeds("launchctl", "print", self._domain)
+
+    def has_variable(self, name: str) -> bool:
+        return _succeeds("launchctl", "getenv", name) and bool(_run("launchctl", "getenv", name).strip())
+
+    def how_to_share(self, name: str) -> str:
+        return f"run `launchctl setenv {name} KEY` at each login"
 
     def definition(self, command: list[str], variables: dict[str, str]) -> str:
         job = {
@@ -162,6 +193,14 @@ def user_service(settings: Settings) -> Service:
     return Launchd(settings) if sys.platform == "darwin" else Systemd(settings)
 
 
+def _key_variables(options: dict[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, dict):
+            yield from _key_variables(value)
+        elif value and name.endswith("key_variable"):
+            yield value
+
+
 def _unit_word(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
     return f'"{escaped}"'
@@ -171,7 +210,8 @@ def _succeeds(*command: str) -> bool:
     return bool(shutil.which(command[0])) and subprocess.run(command, capture_output=True).returncode == 0
 
 
-def _run(*command: str) -> None:
+def _run(*command: str) -> str:
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode:
         raise SetupError(f"`{' '.join(command)}` failed: {result.stderr.strip()}")
+    return result.stdout

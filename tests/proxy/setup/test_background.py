@@ -110,3 +110,20 @@ def test_the_launchd_job_is_written_loaded_and_removed(home, program):
     service.remove()
     assert (home / "verbs").read_text().split() == ["print", "bootstrap", "print", "bootout"]
     assert not service.file.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+def test_a_key_is_not_stored_for_a_service(trimtab, program, monkeypatch, upstream):
+    program("systemctl", SYSTEMCTL)
+    monkeypatch.setenv("TRIMTAB_HELPER", json.dumps({"base_url": upstream.url, "model": "m", "key_variable": "MY_KEY"}))
+    monkeypatch.setenv("MY_KEY", "sk-secret")
+    assert "would lack the key in MY_KEY" in trimtab("start", "--service", code=1)
+    assert not Systemd(load_settings()).installed()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+def test_a_service_that_fails_leaves_a_plain_gateway(trimtab, program):
+    program("systemctl", '#!/bin/sh\n[ "$2" != start ] || { echo "unit is masked" >&2; exit 1; }\n')
+    assert "unit is masked" in trimtab("start", "--service", code=1)
+    assert not Systemd(load_settings()).installed()
+    assert find_gateway(load_settings())

@@ -175,3 +175,9 @@ def test_uninstalling_with_the_wrong_state_folder_says_so(trimtab, home, codex_f
     assert "not installed" in trimtab("uninstall", "codex")
     trimtab("install", "codex")
     assert "--state-dir" in trimtab("uninstall", "codex", "--state-dir", str(home / "other"), code=1)
+
+
+def test_a_gateway_that_would_turn_the_agent_away_is_refused(trimtab, codex_file, monkeypatch):
+    monkeypatch.setenv("TRIMTAB_REQUIRE_KEYS", "true")
+    assert "access keys" in trimtab("install", "codex", code=1)
+    assert "/via/" not in codex_file.read_text()

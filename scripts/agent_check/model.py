@@ -1,0 +1,105 @@
+"""The scripted model: it reads many files, and in a later turn needs a line that the gateway has since left out."""
+
+import json
+import random
+import re
+from collections.abc import Generator
+from pathlib import Path
+
+from agent_check.wire import Json, Reply, declared_tools
+from trimtab.policies.markers import RECALL_TOOL, refs_in
+
+FILES = 40
+LINES = 120
+WORDS = ["anchor", "ballast", "cleat", "davit", "ensign", "fathom", "galley", "halyard", "jib", "keel", "luff", "oar"]
+
+_PASSPHRASE = re.compile(r"passphrase is (\w+)")
+_STATUS_COMMAND = re.compile(r"`([^`]* status --state-dir [^`]*)`")
+
+# Receives each request and yields the reply to it.
+Turn = Generator[Reply, Json, None]
+
+
+class ScriptError(Exception):
+    """The request is not what the script needs at this point."""
+
+
+def write_files(folder: Path) -> None:
+    chance = random.Random(0)
+    for number in range(FILES):
+        lines = [" ".join(chance.choices(WORDS, k=12)) for _ in range(LINES)]
+        lines[LINES // 2] = f"the passphrase is {''.join(chance.choices('bcdfghjklm', k=12))}"
+        (folder / f"part-{number}.txt").write_text("\n".join(lines) + "\n")
+
+
+def passphrases(body: Json) -> set[str]:
+    return set(_PASSPHRASE.findall(json.dumps(body)))
+
+
+def shell_call(body: Json, command: str) -> Reply | None:
+    """None for side requests, such as for a title, which declare no shell."""
+    tools = declared_tools(body)
+    if "Bash" in tools:
+        return Reply(tool="Bash", arguments={"command": command})
+    if "exec_command" in tools:
+        return Reply(tool="exec_command", arguments={"cmd": command})
+    if "exec" in tools and "tools" not in body:
+        script = f"text(await tools.exec_command({json.dumps({'cmd': command})}));"
+        return Reply(tool="exec", arguments=script)
+    return Reply(tool="exec", arguments={"command": command}) if "exec" in tools else None
+
+
+def reading(body: Json) -> Turn:
+    seen: set[str] = set()
+    for number in range(FILES):
+        body = yield _shell(body, f"cat part-{number}.txt")
+        seen |= passphrases(body)
+    if len(seen) != FILES:
+        raise ScriptError(f"only {len(seen)} of {FILES} files reached the model")
+    yield Reply(text="I have read every part.")
+
+
+def recalling(body: Json) -> Turn:
+    refs, tools = refs_in(json.dumps(body)), declared_tools(body)
+    if "I have read every part." not in json.dumps(body):
+        raise ScriptError("the resumed turn does not continue the first")
+    if not refs or len(visible := passphrases(body)) == FILES:
+        raise ScriptError("nothing was left out: there was no rewrite")
+    if RECALL_TOOL not in tools:
+        raise ScriptError("text was left out, but the recall tool is not declared")
+    arguments = {"ref": refs[0], "query": "passphrase"}
+    body = yield Reply(tool=RECALL_TOOL, arguments=arguments, namespace=tools[RECALL_TOOL])
+    if not (recalled := passphrases(body) - visible):
+        raise ScriptError(f"the recall of {refs[0]} brought nothing back")
+    body = yield _shell(body, "echo one more step")
+    if not recalled <= passphrases(body):
+        raise ScriptError("the recalled text was gone again in the next request")
+    yield Reply(text="I recalled the passphrase.")
+
+
+def using_skill(body: Json) -> Turn:
+    if not _STATUS_COMMAND.search(json.dumps(body)):
+        # Some agents send a skill's path, for the model to read.
+        paths = re.findall(r"/[^\s\"<>]*/trimtab/SKILL\.md", json.dumps(body))
+        if not paths:
+            raise ScriptError("the agent did not offer the skill")
+        body = yield _shell(body, f"cat {paths[0]}")
+    command = _STATUS_COMMAND.search(json.dumps(body))
+    if not command:
+        raise ScriptError("the skill has no status command")
+    body = yield _shell(body, command[1])
+    if "running at http://127.0.0.1" not in json.dumps(body):
+        raise ScriptError("the skill's status command did not find the gateway")
+    yield Reply(text="The gateway is up.")
+
+
+def greeting(body: Json) -> Turn:
+    if RECALL_TOOL in json.dumps(body):
+        raise ScriptError("the agent's own history mentions the recall tool")
+    yield Reply(text="Hello without a gateway.")
+
+
+def _shell(body: Json, command: str) -> Reply:
+    call = shell_call(body, command)
+    assert call
+    return call

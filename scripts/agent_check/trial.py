@@ -1,0 +1,92 @@
+"""One case from start to end, in a throw-away home folder."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from agent_check import model
+from agent_check.cases import QUIET, Case
+from agent_check.provider import LOOSE_THINKING, Provider
+from agent_check.wire import Json
+
+TRIMTAB = [sys.executable, "-m", "trimtab.proxy"]
+COMMAND_SECONDS = 300
+
+
+class TrialError(Exception):
+    """The case failed."""
+
+
+class Trial:
+    def __init__(self, case: Case, folder: Path, provider: Provider) -> None:
+        self._case, self._provider = case, provider
+        self._expected_faults: set[str] = set()
+        self._home, self._project, self._log = folder / "home", folder / "project", folder / "commands.log"
+        # The gateway cannot download its vocabulary in the namespace.
+        inherited = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
+        places = {"HOME": str(self._home), "TMPDIR": str(folder / "tmp")}
+        self._environ = {**inherited, **places, "LANG": "C.UTF-8", **QUIET, **case.variables}
+        for path in (self._project, folder / "tmp"):
+            path.mkdir()
+        model.write_files(self._project)
+        for name, text in case.files.items():
+            (self._home / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._home / name).write_text(text.replace("<URL>", provider.url).replace("<PROJECT>", str(self._project)))
+
+    def run(self) -> None:
+        config = self._home / next(iter(self._case.files))
+        before = config.read_bytes()
+        if self._case.way == "install":
+            self._installed()
+        else:
+            self._conversation([*TRIMTAB, "run", "--"])
+        if config.read_bytes() != before:
+            raise TrialError(f"{config} is not as it was")
+        # Thinking that was signed behind a rewritten history cannot hold without the gateway. The agent must recover.
+        self._expected_faults = {LOOSE_THINKING}
+        self._turn([], "Say hello.", model.greeting)
+
+    def _installed(self) -> None:
+        try:
+            self._execute([*TRIMTAB, "install", self._case.agent, "--no-service"])
+            self._conversation([])
+            self._turn([], self._case.skill_call, model.using_skill)
+            self._execute([*TRIMTAB, "doctor"])
+            self._execute([*TRIMTAB, "uninstall", self._case.agent])
+        finally:
+            self._execute([*TRIMTAB, "stop"])
+
+    def _conversation(self, prefix: list[str]) -> None:
+        self._turn(prefix, "Read all the parts.", model.reading, resume=False)
+        self._turn(prefix, "What was the first secret?", model.recalling)
+
+    def _turn(self, prefix: list[str], prompt: str, script: Callable[[Json], model.Turn], resume: bool = True) -> None:
+        self._provider.play(script)
+        output = self._execute([*prefix, *self._case.command(prompt, resume)])
+        if not self._provider.last_text or self._provider.last_text not in output:
+            raise TrialError(f"the agent did not show the model's answer to '{prompt}'")
+
+    def _execute(self, command: list[str]) -> str:
+        with self._log.open("a") as log:
+            print("$", *command, file=log, flush=True)
+            try:
+                result = subprocess.run(
+                    command,
+                    cwd=self._project,
+                    env=self._environ,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                    timeout=COMMAND_SECONDS,
+                )
+            except (OSError, subprocess.TimeoutExpired) as error:
+                raise TrialError(str(error)) from error
+            log.write(result.stdout)
+        if faults := [fault for fault in self._provider.faults if fault not in self._expected_faults]:
+            raise TrialError(faults[0])
+        if result.returncode:
+            raise TrialError(f"exit code {result.returncode} from: {' '.join(command)}")
+        return result.stdout
