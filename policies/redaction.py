@@ -35,7 +35,10 @@ _NAMED = re.compile(
 _KIND_OF_KEY = re.compile(r"(?:api|access|secret|private|account|auth|master|signing|encryption|license)[_ -]?$", re.I)
 _REST = re.compile(r"[\w+/=.-]+")
 # A variable, call, type or placeholder where a value might have stood.
-_CODE = re.compile(r"[$<{%\[(*/~]|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+[).:]*$")
+_CODE = re.compile(
+    r"\$[{(]|\$(?:[A-Z_][A-Z0-9_]*|[A-Za-z_]+)\W*$|%\(|[<{\[(]|[*.]+$|[~.]?(?:/[a-z0-9_.-]+){2,}$"
+    r"|[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+[).:]*$"
+)
 
 
 def redact(text: str) -> str:

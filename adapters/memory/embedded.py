@@ -47,7 +47,7 @@ class EmbeddedIndex:
 
     def search(self, spaces: Sequence[int], vector: Sequence[float], filters: Filters, limit: int) -> dict[int, float]:
         must: list[edge.ConditionType] = [
-            edge.FieldCondition(field, match=edge.MatchAny(values) if values[1:] else edge.MatchValue(values[0]))
+            edge.FieldCondition(field, match=edge.MatchValue(values[0]) if len(values) == 1 else edge.MatchAny(values))
             for field, values in keyword_conditions(spaces, filters).items()
         ]
         if filters.since is not None or filters.until is not None:

@@ -83,7 +83,7 @@ class Queue:
     def fail(self, lease: Lease, failed: Sequence[Job]) -> None:
         failures = min(MAX_FAILURES, 1 + max((job.failures for job in failed), default=0))
         chosen = (*_under(lease), among(jobs.c.entry_id, (job.entry_id for job in failed)))
-        retry = time.time() + FIRST_RETRY_SECONDS * (failures if lease.stage == "embed" else 4 ** (failures - 1))
+        retry = time.time() + FIRST_RETRY_SECONDS * 4 ** (failures - 1)
         self._execute(jobs.update().where(*chosen).values(failures=jobs.c.failures + 1, due=retry))
         if lease.stage != "embed":
             self._execute(jobs.delete().where(*chosen, jobs.c.failures >= MAX_FAILURES))

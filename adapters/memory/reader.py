@@ -17,7 +17,7 @@ from trimtab.policies.memory.ranking import Candidate
 EdgeKind = Literal["source", "link", "seen"]
 
 # A keyword search reads its rarest terms' postings up to this many. Commoner terms only reorder what those find.
-MAX_POSTINGS = 12_000
+MAX_POSTINGS = 6_000
 
 _ENTRY = sql.select(*(entries.c["space_id" if field.name == "space" else field.name] for field in fields(Entry)))
 _KEYWORDS, _TAGS, _SPACE = map([field.name for field in fields(Entry)].index, ("keywords", "tags", "space"))

@@ -13,7 +13,7 @@ from trimtab.adapters.memory.queue import Stage
 from trimtab.adapters.memory.reader import EdgeKind, Reader, StoredSpace
 from trimtab.adapters.memory.tables import among, edges, entries, forgotten, jobs, one_of, postings, spaces, vectors
 from trimtab.adapters.store.database import Database
-from trimtab.policies.memory.model import STATEMENTS, Entry
+from trimtab.policies.memory.model import STATEMENTS, TURN_DIGITS, Entry
 from trimtab.policies.memory.terms import terms, weight
 
 # An entry's postings travel as one JSON object, which both databases unpack far faster than they take single rows.
@@ -166,10 +166,8 @@ class Writer:
         self._update_space(entries=spaces.c.entries - len(ids), updated=time.time())
 
     def _whole_turns(self, chosen: Sequence[Entry]) -> frozenset[int]:
-        starts = {entry.position - entry.part for entry in chosen if entry.position}
-        parts = sql.select(entries.c.id).where(
-            entries.c.space_id == self.space.id, among(entries.c.position - entries.c.part, starts)
-        )
+        turns = one_of(sql.func.substr(entries.c.digest, 1, TURN_DIGITS), {one.digest[:TURN_DIGITS] for one in chosen})
+        parts = sql.select(entries.c.id).where(entries.c.space_id == self.space.id, turns)
         return frozenset(entry.id for entry in chosen).union(self._execute(parts).scalars())
 
     def _dependants(self, kind: EdgeKind, ids: Iterable[int]) -> frozenset[int]:

@@ -24,7 +24,9 @@ class LocalEmbedder:
     def __init__(self, model: str) -> None:
         import torch
         from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
 
+        disable_progress_bar()
         # The other cores belong to the requests.
         torch.set_num_threads(1)
         try:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from trimtab.policies.memory.block import without_blocks
-from trimtab.policies.memory.model import Entry, Turn
+from trimtab.policies.memory.model import TURN_DIGITS, Entry, Turn
 from trimtab.policies.redaction import redact
 
 PART_CHARACTERS = 800
@@ -56,7 +56,7 @@ def entries_of(turns: Sequence[Turn], now: float) -> Iterator[list[Entry]]:
                 category="tool" if is_tool else "message",
                 context=call if is_tool and part else "",
                 part=part,
-                digest=digest(identity, said[identity], part),
+                digest=f"{digest(identity, said[identity])[:TURN_DIGITS]}{part:08x}",
             )
             for part, piece in enumerate(_parts(text))
         ]

@@ -7,6 +7,7 @@ from typing import Literal
 
 Role = Literal["user", "assistant", "tool"]
 Kind = Literal["turn", "fact", "relation", "summary", "procedure"]
+TURN_DIGITS = 24
 STATEMENTS: tuple[Kind, ...] = ("fact", "relation")
 
 
@@ -48,7 +49,7 @@ class Entry:
     superseded_by: int | None = None
     """On a fact, what replaced it. On a turn or summary, what replaced a fact that it states."""
     digest: str = ""
-    """Its identity within its space."""
+    """Its identity within its space. The parts of a turn share the first TURN_DIGITS digits."""
 
     @property
     def is_history(self) -> bool:
@@ -63,6 +64,10 @@ class Entry:
     @property
     def moment(self) -> datetime:
         return datetime.fromtimestamp(self.time, UTC)
+
+    @property
+    def day(self) -> int:
+        return int(self.time // 86_400)
 
     @property
     def weekday(self) -> str:

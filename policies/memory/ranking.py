@@ -163,7 +163,7 @@ def _evidence(query: Query, candidates: Sequence[Candidate], cosines: Mapping[in
     return [
         _Evidence(
             one.entry,
-            int(one.entry.time // 86_400),
+            one.entry.day,
             {term: value / best for term, value in match.items()},
             (cosines.get(one.entry.id, floor) - floor) / (nearest - floor),
         )

@@ -174,9 +174,9 @@ def import_entries(opened: Memory, file: TextIO, space: str | None) -> None:
     try:
         records = transfer.parse(file, None if space is None else _one_space(opened, space))
     except UnicodeDecodeError as error:
-        raise click.ClickException(f"{file.name} is not UTF-8 text: save it as UTF-8") from error
+        raise click.ClickException("the file is not UTF-8 text: save it as UTF-8") from error
     except transfer.TransferError as error:
-        raise click.ClickException(f"{file.name}, {error}; nothing was imported") from error
+        raise click.ClickException(f"{error}; nothing was imported") from error
     click.echo(f"Imported {transfer.restore(opened.store, records)} of {_entries(len(records))}.")
 
 

@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 
 BATCH = 32
 VERSIONS_AT_ONCE = 16
-REST_SECONDS = 30
+REST_SECONDS = 15
+LONGEST_REST_SECONDS = 600
 
 
 class DenseError(Exception):
@@ -51,7 +52,12 @@ class Dense:
         self._loading = threading.Lock()
         self._applying = threading.Lock()
         self._rests_until = 0.0
+        self._failures = 0
         self._closed = False
+
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._rests_until
 
     def embed(self, space: StoredSpace, ids: Sequence[int]) -> None:
         """Give these entries their vectors, in the store and in the index."""
@@ -167,12 +173,13 @@ class Dense:
     @contextmanager
     def _working(self) -> Iterator[_Parts]:
         with self._loading:
-            if self._closed or time.monotonic() < self._rests_until:
+            if self._closed or self.is_resting:
                 raise DenseError("search by meaning is paused")
             with self._contained():
                 parts = self._parts = self._parts or self._load()
         with self._contained():
             yield parts
+        self._failures = 0
 
     @contextmanager
     def _contained(self) -> Iterator[None]:
@@ -182,9 +189,11 @@ class Dense:
         except StoreError:
             raise
         except Exception as error:
+            self._failures += 1
+            rest = min(REST_SECONDS * self._failures, LONGEST_REST_SECONDS)
+            self._rests_until = time.monotonic() + rest
             if not self._closed:
-                logger.warning("Memory searches by keywords for %d s: %r", REST_SECONDS, error)
-            self._rests_until = time.monotonic() + REST_SECONDS
+                logger.warning("Memory searches by keywords for %d s: %r", rest, error)
             raise DenseError(repr(error)) from error
 
     def _load(self) -> _Parts:

@@ -17,6 +17,7 @@ from trimtab.policies.memory.terms import overlap, rarity, terms
 from trimtab.proxy.memory.dense import Dense
 
 QUERY_CHARACTERS = 8_000
+EMBEDDED_CHARACTERS = 1_000
 # The fewest entries that each retriever offers. The best quarter of them bring the turns around them.
 CANDIDATES = 64
 WITH_LINKS = 5
@@ -38,7 +39,7 @@ class Search:
         retriever: Retriever | None = None,
     ) -> list[Hit]:
         """Best first, and `wanted` if there are as many. `strict` keeps only the relevant, and waits for no model."""
-        text = _trimmed(text)
+        text = storable(_ends(without_blocks(text), QUERY_CHARACTERS)).strip()
         if not text or not any(space.entries for space in spaces):
             return []
         retriever = retriever or self._options.retriever
@@ -46,7 +47,7 @@ class Search:
         with self._store.read(spaces, filters) as reader:
             rarities, matching = _by_keywords(reader, ranking.query_terms(text), limit)
             candidates = reader.candidates(matching)
-        subject = ranking.without_speakers(text, candidates)
+        subject = ranking.without_speakers(_ends(text, EMBEDDED_CHARACTERS), candidates)
         found = None if retriever == "bm25" else self._dense.search(spaces, subject, filters, limit, wait=not strict)
         if retriever == "embedding" and found is not None:
             rarities, matching, candidates = {}, [], []
@@ -76,10 +77,8 @@ class Search:
         return sorted(found, key=lambda one: -one.overlap - (one.cosine or 0))[:limit]
 
 
-def _trimmed(text: str) -> str:
-    half = QUERY_CHARACTERS // 2
-    text = without_blocks(text)
-    return storable(text if len(text) <= QUERY_CHARACTERS else f"{text[:half]}\n{text[-half:]}").strip()
+def _ends(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
 
 
 def _by_keywords(reader: Reader, wanted: Sequence[str], limit: int) -> tuple[dict[str, float], list[int]]:
@@ -90,10 +89,14 @@ def _by_keywords(reader: Reader, wanted: Sequence[str], limit: int) -> tuple[dic
 
 
 def _around(reader: Reader, candidates: Sequence[Candidate], seeds: set[int]) -> list[Candidate]:
+    """The turns just before and after the seeds, on the same day."""
     turns = [candidate.entry for candidate in candidates if candidate.entry.position]
-    near = {(turn.space, turn.position + step) for turn in turns if turn.id in seeds for step in ranking.NEIGHBOURS}
-    known = {(turn.space, turn.position) for turn in turns}
-    return reader.at_positions(place for place in near - known if place[1] > 0)
+    near = {
+        (one.space, one.position + step, one.day) for one in turns if one.id in seeds for step in ranking.NEIGHBOURS
+    }
+    near -= {(one.space, one.position, one.day) for one in turns}
+    found = reader.at_positions((space, position) for space, position, _ in near if position > 0)
+    return [one for one in found if (one.entry.space, one.entry.position, one.entry.day) in near]
 
 
 def _leads(reader: Reader, hits: Sequence[Hit], follow_links: bool) -> list[tuple[int, Entry]]:

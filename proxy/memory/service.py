@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -172,9 +172,10 @@ class Memory:
     def _write(self, space: StoredSpace, turns: Sequence[Sequence[Entry]], by_request: bool) -> list[Entry]:
         extractable = {entry.digest for parts in turns for entry in worth_extracting(parts)}
         added: list[Entry] = []
-        for batch in _batches(turns):
+        entries = [entry for parts in turns for entry in parts]
+        for start in range(0, len(entries), WRITTEN_AT_ONCE):
             with self.store.write(space) as writer:
-                if new := writer.add(batch, revive=by_request):
+                if new := writer.add(entries[start : start + WRITTEN_AT_ONCE], revive=by_request):
                     writer.touch()
                     writer.enqueue("embed", (entry.id for entry in new), HEAD_START_SECONDS if by_request else 0)
                     writer.enqueue("link", (entry.id for entry in new if entry.role != "tool"))
@@ -217,15 +218,3 @@ class Memory:
             hits, self._hits = self._hits, Counter()
         if hits:
             self.store.count_hits(hits)
-
-
-def _batches(turns: Iterable[Sequence[Entry]]) -> Iterator[list[Entry]]:
-    """A turn's parts stay together, since they are found by their consecutive positions."""
-    batch: list[Entry] = []
-    for parts in turns:
-        batch += parts
-        if len(batch) >= WRITTEN_AT_ONCE:
-            yield batch
-            batch = []
-    if batch:
-        yield batch

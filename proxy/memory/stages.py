@@ -70,18 +70,29 @@ class Stages:
         if helper_for:
             self.slow = ("extract", "segment", "distill", "note", "update", "summarise")
 
+    def runnable(self, stages: Sequence[Stage]) -> list[Stage]:
+        return [stage for stage in stages if stage != "embed" or not self._dense.is_resting]
+
     def run(self, lease: Lease, flush: bool) -> None:
         """One step. A failure puts its jobs back for a later try, and is raised."""
         space = self._store.space(lease.space_id)
         jobs = self._queue.jobs(lease, MAX_JOBS)
         with self._store.read([space]) as reader:
             entries = reader.get(job.entry_id for job in jobs)
+        if orphans := {job.entry_id for job in jobs} - {entry.id for entry in entries}:
+            with self._store.write(space) as writer:
+                writer.dequeue(lease.stage, orphans)
+        if not entries:
+            return
         idle_at = space.updated + self._options.idle_seconds
         is_idle = flush or time.time() >= idle_at
         chosen = self._choose(lease.stage, entries, is_idle or len(jobs) == MAX_JOBS)
         if not chosen:
             self._queue.postpone(lease, jobs, idle_at)
             return
+        # Each retry covers half as much, so that one entry that a model cannot take does not hold up the rest.
+        failures = next(job.failures for job in jobs if job.entry_id == chosen[0].id)
+        chosen = chosen[: max(1, len(chosen) >> failures)]
         ids = {entry.id for entry in chosen}
         step = _Step(space, [job for job in jobs if job.entry_id in ids], chosen, is_idle and len(chosen) == len(jobs))
         try:
@@ -94,8 +105,6 @@ class Stages:
 
     def _choose(self, stage: Stage, entries: Sequence[Entry], now: bool) -> Sequence[Entry]:
         """What the next step covers: nothing while a buffer is filling, or while sleep-time work must wait."""
-        if not entries:
-            return []
         match stage:
             case "embed":
                 return sorted(entries, key=lambda entry: entry.role == "tool")[:BATCH]

@@ -63,7 +63,7 @@ class Worker:
             started = time.thread_time()
             try:
                 chores()
-                worked = self._step(stages)
+                worked = self._step(self._stages.runnable(stages))
             except Exception as error:
                 if not self._stopping.is_set():
                     logger.warning("Background work on memory failed, and will be tried again: %r", error)

@@ -1,0 +1,3 @@
+from tests.support.memory import database_url
+
+__all__ = ["database_url"]

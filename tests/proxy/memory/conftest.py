@@ -1,0 +1,3 @@
+from tests.support.memory import database_url, models, open_memory
+
+__all__ = ["database_url", "models", "open_memory"]
