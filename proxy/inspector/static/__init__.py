@@ -1,0 +1,1 @@
+"""The page, as it is served: there is no build step."""

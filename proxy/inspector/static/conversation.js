@@ -1,0 +1,175 @@
+// One conversation: its requests, and what each policy did to them.
+
+import { ask, link } from "./api.js";
+import { requestChart, requestLegend } from "./charts.js";
+import { fill, html } from "./dom.js";
+import { capitalized, causeName, costOf, counted, moment, percent, short, whole } from "./format.js";
+import { titleOf } from "./overview.js";
+import * as parts from "./parts.js";
+
+const BUFFERED = "Text is kept only in the running gateway's memory, for recent requests.";
+
+export async function conversation({ id = "", page = 0, tab, unit: wanted }) {
+  const data = await ask("conversation", { conversation: id, page });
+  const { totals, requests } = data;
+  const unit = parts.unitFor(totals, wanted);
+  const tabs = [
+    ["stability", totals.misses, stability],
+    ["reduction", data.changes.filter((change) => !change.folded).length, reduction],
+    ["eviction", totals.rewrites, eviction],
+  ];
+  const [chosen, , panel] = tabs.find(([name]) => name === tab) ?? tabs.findLast(([, count]) => count) ?? tabs[0];
+  const labels = tabs.map(([name, count]) => [name, [capitalized(name), " ", parts.chip(whole(count))]]);
+  const facts = [totals.model, `mode ${totals.mode}`, totals.tenant, `since ${moment(totals.first)}`].filter(Boolean);
+  return [
+    html(
+      "p",
+      { class: "note" },
+      html("a", { href: link({ view: "overview" }) }, "Conversations"),
+      ` / ${facts.join(" · ")}`,
+    ),
+    html("div", { class: "page-head" }, parts.heading(titleOf(totals)), parts.unitChoices(totals, unit)),
+    parts.figures(totals, unit),
+    parts.caveats(data),
+    html(
+      "div",
+      { class: "split" },
+      parts.card(
+        "Prompt tokens per request",
+        parts.pager(Number(page), requests[0].number > 1, ["Earlier", "Later"]),
+        requestChart(requests),
+        requestLegend(requests),
+      ),
+      parts.savingsByCause(data.savings, unit),
+    ),
+    parts.choices("Policies", "tab", chosen, labels, "tabs"),
+    panel(data),
+  ];
+}
+
+const latest = (shown, all) => shown.length < all && parts.note(`The latest ${whole(shown.length)} of ${whole(all)}`);
+const NUMBER = ["Request", (row) => whole(row.number), "number"];
+
+function stability({ misses, totals }) {
+  const columns = [
+    NUMBER,
+    ["Time", (row) => moment(row.time)],
+    ["Cause", (row) => capitalized(row.miss), "wide"],
+    [["Extra cost", parts.estimate()], (row) => parts.toned(-row.miss_cost, costOf(row, row.miss_cost)), "number"],
+  ];
+  const none = totals.reported_tokens
+    ? "None. Outside the gateway's own rewrites, the provider used its cache as expected."
+    : "The provider reported no cache figures, so misses cannot be seen.";
+  const list = misses.length ? parts.table("Cache misses", columns, misses) : parts.nothing(none);
+  return parts.card("Cache misses that the gateway did not cause", latest(misses, totals.misses), list);
+}
+
+function reduction({ changes, totals }) {
+  const results = changes.filter((change) => !change.folded).map((change) => disclosure(totals.conversation, change));
+  const content = results.length ? results : parts.nothing(`No shortened result to show. ${BUFFERED}`);
+  return parts.card("Shortened results", parts.note("Newest first. Recognised secrets are masked here."), content);
+}
+
+function eviction({ rewrites, tasks, changes, totals }) {
+  const folds = changes.filter((change) => change.folded).map((change) => disclosure(totals.conversation, change));
+  const noTasks = [
+    "No tasks to show. They are tracked where eviction is on, as after ",
+    parts.code("trimtab mode aggressive"),
+    `. ${BUFFERED}`,
+  ];
+  return [
+    parts.card(
+      "Rewrites",
+      latest(rewrites, totals.rewrites) ||
+        parts.note("History is rewritten once the rent of carrying it reaches the price of breaking the cache."),
+      rewrites.length
+        ? rewriteTable(rewrites)
+        : parts.nothing("None so far: what went upstream has only grown at its end."),
+    ),
+    parts.card("Tasks", parts.note("As last reviewed"), tasks.length ? taskTable(tasks) : parts.nothing(noTasks)),
+    folds.length > 0 &&
+      parts.card(
+        "What left the prompt",
+        parts.note("The model can recall all of it. The newest note also carries an index of what is gone."),
+        folds,
+      ),
+  ];
+}
+
+function rewriteTable(rows) {
+  // A prompt that would not fit is rewritten whatever it costs, so no price was worked out.
+  const priced = (cell) => (row) => (row.rewrite.reason === "overflow" ? "–" : cell(row));
+  const columns = [
+    NUMBER,
+    ["Why", (row) => capitalized(row.rewrite.reason), "wide"],
+    ["Tokens removed", (row) => whole(row.rewrite.saving), "number"],
+    ["Rent paid", priced((row) => costOf(row, row.rewrite.rent)), "number"],
+    ["Price quoted", priced((row) => costOf(row, row.rewrite.price)), "number"],
+    ["Price paid", (row) => (row.paid ? costOf(row, row.paid) : "–"), "number"],
+    ["Gain per request", (row) => costOf(row, row.gain), "number"],
+    ["Net so far", (row) => parts.toned(row.net, costOf(row, row.net)), "number"],
+  ];
+  return [
+    parts.table("Rewrites", columns, rows),
+    parts.note(
+      "All are estimates. The gain counts removed tokens at the cached price; the net is the gain since, less the price paid.",
+    ),
+  ];
+}
+
+function taskTable(tasks) {
+  const columns = [
+    ["State", (task) => parts.chip(task.state, task.state)],
+    [
+      "Task",
+      (task) => [html("span", { dir: "auto" }, task.phase && "↳ ", task.objective), html("small", {}, task.detail)],
+      "wide",
+    ],
+    ["Tokens", (task) => whole(task.tokens), "number"],
+  ];
+  return parts.table("Tasks", columns, tasks);
+}
+
+function disclosure(id, change) {
+  const growth = change.tokens_after / Math.max(change.tokens_before, 1) - 1;
+  const body = html("div", { class: "compare" });
+  const summary = html(
+    "summary",
+    {},
+    html("code", {}, change.label),
+    change.causes.map((cause) => parts.chip(causeName(cause))),
+    !change.folded &&
+      parts.chip(change.recallable ? "recallable" : "lossless", change.recallable ? "evictable" : "completed"),
+    html("span", { class: "number" }, `${short(change.tokens_before)} → ${short(change.tokens_after)} tokens`),
+    html("strong", { class: growth > 0 ? "number loss" : "number" }, growth > 0 && "+", percent(growth)),
+  );
+  async function load(event) {
+    if (!event.target.open) return;
+    try {
+      const { before, after } = await ask("change", { conversation: id, id: change.id });
+      // Lines can be marked only against a side that is here in full.
+      const against = (other) => (change.folded || other.skipped ? null : new Set(other.head.split("\n")));
+      const title = change.folded ? "Before, in outline" : "Before";
+      fill(body, side(title, before, against(after), "del"), side("After", after, against(before), "ins"));
+    } catch (error) {
+      fill(body, parts.nothing(error.message));
+    }
+  }
+  return html("details", { ontoggle: load }, summary, body);
+}
+
+function side(title, { head, skipped, tail }, otherLines, mark) {
+  const lines = (text) =>
+    text.split(/(?<=\n)/).map((line) => {
+      return !otherLines || otherLines.has(line.replace(/\n$/, "")) ? line : html(mark, {}, line);
+    });
+  const gap = skipped > 0 && html("em", {}, `${counted(skipped, "character")} not kept by the inspector`);
+  const text = html(
+    "pre",
+    { tabindex: 0, role: "region", "aria-label": title },
+    lines(head),
+    gap,
+    skipped > 0 && lines(tail),
+  );
+  return html("div", {}, html("h3", {}, title), text);
+}

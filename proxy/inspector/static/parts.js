@@ -1,0 +1,154 @@
+// Pieces that several pages use.
+
+import { here } from "./api.js";
+import { html, svg } from "./dom.js";
+import { UNITS, causeName, counted, percent, savedIn, short, unitsIn, whole } from "./format.js";
+
+export const heading = (text) => html("h1", { tabindex: -1, dir: "auto", "data-key": "heading" }, text);
+export const code = (text) => html("code", {}, text);
+export const note = (...words) => html("p", { class: "note" }, words);
+export const nothing = (...words) => html("p", { class: "nothing" }, words);
+export const chip = (text, kind = "") => html("span", { class: `chip ${kind}` }, text);
+export const estimate = () => html("span", { class: "estimate" }, "estimate");
+export const tone = (value) => (value < -1e-9 ? "loss" : value > 1e-9 ? "gain" : "");
+export const toned = (value, text) => html("span", { class: tone(value) }, text);
+
+export function card(title, aside, ...content) {
+  return html("section", { class: "card" }, html("div", { class: "card-head" }, html("h2", {}, title), aside), content);
+}
+
+// `columns` are [title, cell of a row, class].
+export function table(label, columns, rows) {
+  const head = columns.map(([title, , kind]) => html("th", { scope: "col", class: kind }, title));
+  const line = (row) =>
+    html(
+      "tr",
+      {},
+      columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row))),
+    );
+  const body = html("table", {}, html("thead", {}, html("tr", {}, head)), html("tbody", {}, rows.map(line)));
+  return html("div", { class: "table", role: "region", "aria-label": label }, body);
+}
+
+// Links that each set one field of the address. `options` are [value, content].
+export function choices(label, field, current, options, kind = "segments") {
+  const one = ([value, content]) => {
+    const href = here(field === "days" ? { days: value, page: 0 } : { [field]: value });
+    return html("a", { href, "aria-current": value === current && "true", "data-key": `${field}-${value}` }, content);
+  };
+  return html("nav", { class: kind, "aria-label": label }, options.map(one));
+}
+
+export function pager(page, more, [older, newer]) {
+  const step = (by, text) => html("a", { class: "button", href: here({ page: page + by }), "data-key": text }, text);
+  return (page > 0 || more) && html("div", { class: "pager" }, more && step(1, older), page > 0 && step(-1, newer));
+}
+
+export function unitFor(totals, wanted) {
+  const units = unitsIn(totals);
+  return units.find(({ key }) => key === wanted) ?? units[0] ?? UNITS.dollars;
+}
+
+export function unitChoices(totals, unit) {
+  const units = unitsIn(totals);
+  return (
+    units.length > 1 &&
+    choices(
+      "Unit",
+      "unit",
+      unit.key,
+      units.map(({ key, name }) => [key, name]),
+    )
+  );
+}
+
+export function figures(totals, unit) {
+  const [direct, saved] = [totals.direct[unit.key], savedIn(totals, unit)];
+  const lost = tone(saved) === "loss";
+  const fewer = totals.direct_tokens - totals.sent_tokens;
+  const share = (part, of) => percent(Math.abs(part) / of);
+  const measured = totals.sent_tokens > 0 || totals.helper_calls > 0;
+  const shown = (text) => (measured ? text : "–");
+  return html(
+    "dl",
+    { class: "figures" },
+    figure(
+      [lost ? "Lost" : "Saved", estimate()],
+      toned(saved, shown(unit.text(saved))),
+      direct > 0 && `${share(saved, direct)} ${lost ? "more" : "less"} than ${unit.text(direct)} without trimtab`,
+    ),
+    figure("Spent", shown(unit.text(totals.spent[unit.key])), [
+      counted(totals.requests, "request"),
+      totals.helper_calls > 0 && `, ${counted(totals.helper_calls, "helper call")}`,
+    ]),
+    figure(
+      "Prompt tokens sent",
+      shown(short(totals.sent_tokens)),
+      totals.direct_tokens > 0 &&
+        `about ${share(fewer, totals.direct_tokens)} ${fewer < 0 ? "more" : "fewer"} than without trimtab`,
+    ),
+    figure(
+      "Read from cache",
+      totals.reported_tokens ? percent(totals.cached_tokens / totals.reported_tokens) : "–",
+      [
+        counted(totals.rewrites, "rewrite"),
+        counted(totals.recalls, "recall"),
+        counted(totals.misses, "miss", "misses"),
+      ].join(", "),
+    ),
+  );
+}
+
+function figure(name, value, detail) {
+  return html(
+    "div",
+    { class: "card" },
+    html("dt", {}, name),
+    html("dd", { class: "value" }, value),
+    html("dd", {}, detail),
+  );
+}
+
+export function caveats({ totals, unpriced_models: unpriced }) {
+  const lines = [
+    unpriced.length > 0 && [
+      `No price is known for ${unpriced.join(", ")}, so that cost is counted apart, in input-token equivalents (tok). `,
+      ["For dollars, set ", code("dollars"), " under ", code('[models."NAME"]'), " in the settings file."],
+    ],
+    totals.unmeasured > 0 && `Not in these figures: ${counted(totals.unmeasured, "request")} without reported usage.`,
+    totals.cache_unreported > 0 &&
+      `The provider gave no cache figure for ${counted(totals.cache_unreported, "request")}, so that cost is an estimate.`,
+    totals.failed > 0 && `${counted(totals.failed, "request")} failed.`,
+    totals.fail_opens > 0 && `Fallbacks after a fault: ${whole(totals.fail_opens)}. The gateway's log has the causes.`,
+  ].filter(Boolean);
+  return (
+    lines.length > 0 &&
+    html(
+      "ul",
+      { class: "caveats" },
+      lines.map((line) => html("li", {}, line)),
+    )
+  );
+}
+
+export function savingsByCause(savings, unit) {
+  const rows = savings
+    .map(({ cause, saved }) => ({ cause, value: saved[unit.key] }))
+    .filter(({ value }) => tone(value))
+    .sort((one, other) => other.value - one.value);
+  const [least, most] = [Math.min(0, rows.at(-1)?.value ?? 0), Math.max(0, rows[0]?.value ?? 0)];
+  const scale = (value) => (100 * value) / (most - least);
+  const line = ({ cause, value }) => {
+    const extent = { x: `${scale(Math.min(value, 0) - least)}%`, width: `${Math.max(scale(Math.abs(value)), 1)}%` };
+    const bar = svg(
+      "svg",
+      { "aria-hidden": "true" },
+      svg("rect", { ...extent, height: "100%", rx: 2, class: tone(value) }),
+    );
+    return html("li", {}, html("span", {}, causeName(cause)), bar, toned(value, unit.text(value)));
+  };
+  const list = rows.length
+    ? html("ul", { class: "causes" }, rows.map(line))
+    : nothing("No pass has changed the bill yet.");
+  return card(["Saved by pass", estimate()], null, list);
+}

@@ -1,0 +1,126 @@
+"""The options of a mode, by dotted name: their values, where those come from, and changes to the settings file."""
+
+import math
+import tomllib
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+from pydantic import ValidationError
+from pydantic_settings import EnvSettingsSource
+
+from trimtab.policies.mode import Mode
+from trimtab.proxy.catalog import Catalog
+from trimtab.proxy.settings import PREFIX, Settings, SettingsError, explain
+from trimtab.proxy.settings_file import edit_settings
+
+FILE = "settings file"
+
+
+@dataclass(frozen=True)
+class Tunable:
+    name: str
+    value: Any
+    source: str
+
+
+def option_names() -> list[str]:
+    return list(_flat(Mode().model_dump()))
+
+
+def tunables(settings: Settings, mode: str) -> list[Tunable]:
+    of_mode = _flat(Catalog(Settings.model_construct()).modes[mode].model_dump(exclude_unset=True))
+    of_user = _flat(settings.model_dump(include=set(Mode.model_fields), exclude_unset=True))
+    sources = dict.fromkeys(of_mode, f"mode {mode}") | dict.fromkeys(of_user, FILE)
+    sources |= {name: PREFIX + name.upper().replace(".", "__") for name in _flat(EnvSettingsSource(Settings)())}
+    values = _flat(Catalog(settings).modes[mode].model_dump(mode="json"))
+    return [Tunable(name, value, sources.get(name, "default")) for name, value in values.items()]
+
+
+def tune(settings: Settings, typed: Mapping[str, str], unset: list[str]) -> None:
+    """Make all of these changes to the settings file, or none. `typed` holds values as a person wrote them."""
+
+    def change(document: tomlkit.TOMLDocument) -> None:
+        kept = {name: value for name, value in _flat(document.unwrap()).items() if name not in unset}
+        values = _validated(kept, typed)
+        for name in unset:
+            _remove(document, name.split("."))
+        for name, value in values.items():
+            # A new table cannot have a heading inside an inline table, or among dotted keys.
+            trial = tomlkit.parse(document.as_string())
+            _put(trial, name.split("."), value, inline=False)
+            inline = _read_back(trial) != _flat(document.unwrap()) | {name: value}
+            _put(document, name.split("."), value, inline)
+        if _read_back(document) != kept | values:
+            raise SettingsError(f"the layout of {settings.file} does not allow this change: make it in an editor")
+
+    edit_settings(settings.file, change)
+
+
+def _validated(kept: Mapping[str, Any], typed: Mapping[str, str]) -> dict[str, Any]:
+    """Checked together with the file's other options, and in every mode."""
+    options = {name: value for name, value in {**kept, **typed}.items() if name.split(".")[0] in Mode.model_fields}
+    try:
+        settings = Settings(**_nested(options))
+        Catalog(settings)
+    except ValidationError as error:
+        raise SettingsError(explain(error)) from error
+    parsed = _flat(settings.model_dump(include=set(Mode.model_fields)))
+    for name in typed:
+        if parsed[name] in ("", None) or (isinstance(parsed[name], float) and not math.isfinite(parsed[name])):
+            raise SettingsError(f"setting '{name}': give a definite value, or use --unset")
+    return {name: parsed[name] for name in typed}
+
+
+def _put(table: MutableMapping[str, Any], path: list[str], value: Any, inline: bool) -> None:
+    first, *rest = path
+    if not rest:
+        table[first] = value
+    elif first in table:
+        _put(table[first], rest, value, inline)
+    elif inline:
+        inner = tomlkit.inline_table()
+        _put(inner, rest, value, inline)
+        table[first] = inner
+    else:
+        table[first] = _nested({".".join(rest): value})
+
+
+def _remove(table: MutableMapping[str, Any], path: list[str]) -> None:
+    """A table that is left empty stays, and so do the comments in it."""
+    first, *rest = path
+    if first in table and rest:
+        _remove(table[first], rest)
+    elif first in table:
+        del table[first]
+
+
+def _read_back(document: tomlkit.TOMLDocument) -> dict[str, Any] | None:
+    try:
+        return _flat(tomllib.loads(document.as_string()))
+    except tomllib.TOMLDecodeError:
+        return None
+
+
+def _flat(tables: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(_leaves(tables, ""))
+
+
+def _leaves(tables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in tables.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for name, value in flat.items():
+        *path, last = name.split(".")
+        table = tables
+        for part in path:
+            table = table.setdefault(part, {})
+        table[last] = value
+    return tables

@@ -1,0 +1,137 @@
+"""What the page is told, as JSON values. Every method blocks."""
+
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from trimtab.adapters.store.ledger_queries import LedgerQueries, Record
+from trimtab.policies.memory.model import Owner, Scope
+from trimtab.policies.redaction import redact
+from trimtab.proxy.inspector.buffer import Buffer
+from trimtab.proxy.inspector.excerpts import Change, Excerpt
+from trimtab.proxy.memory.schemas import described
+from trimtab.proxy.services import Services
+
+CONVERSATIONS, REQUESTS, EVENTS, ENTRIES = 25, 200, 200, 30  # to a page
+MOST_SLOTS = 90
+DAY = 86_400
+STEPS = (1, 5, 15, 60, 300, 900, 3_600, 3 * 3_600, 12 * 3_600, DAY, 7 * DAY, 28 * DAY, 364 * DAY)
+
+_WITHOUT_NUL = r"^[^\x00]*$"
+
+
+class Query(BaseModel):
+    days: float = Field(0, ge=0, le=36_500)  # 0 is all time
+    utc_offset: int = Field(0, ge=-DAY, le=DAY)
+    page: int = Field(0, ge=0, le=10**9)  # counted from the newest
+    conversation: str = Field("", max_length=200, pattern=_WITHOUT_NUL)
+    id: int = Field(0, ge=0, lt=2**63)
+    space: str = Field("", max_length=200, pattern=_WITHOUT_NUL)
+    search: str = Field("", max_length=2_000, pattern=_WITHOUT_NUL)
+
+    @property
+    def scope(self) -> Scope:
+        return [self.space] if self.space else Owner()
+
+
+class Views:
+    def __init__(self, services: Services, buffer: Buffer) -> None:
+        self._services, self._buffer = services, buffer
+
+    def pulse(self, query: Query) -> Record:
+        """Cheap enough to ask every few seconds."""
+        return {"mode": self._services.configuration.mode, "latest": LedgerQueries(self._services.database).latest_id()}
+
+    def overview(self, query: Query) -> Record:
+        ledger = LedgerQueries(self._services.database, time.time() - query.days * DAY if query.days else 0)
+        totals = ledger.totals()
+        listed = ledger.conversations(CONVERSATIONS + 1, query.page * CONVERSATIONS)
+        return {
+            "totals": totals,
+            "savings": ledger.savings(),
+            "unpriced_models": ledger.unpriced_models(),
+            "timeline": _timeline(ledger, totals, query.utc_offset) if totals["first"] else None,
+            "conversations": [self._titled(record) for record in listed[:CONVERSATIONS]],
+            "more": len(listed) > CONVERSATIONS,
+        }
+
+    def conversation(self, query: Query) -> Record:
+        ledger = LedgerQueries(self._services.database, conversation=query.conversation)
+        if not (found := ledger.conversations(1)):
+            raise HTTPException(404, "The ledger has no such conversation.")
+        last = max(found[0]["requests"] - query.page * REQUESTS, 1)
+        first = max(last - REQUESTS + 1, 1)
+        tasks = self._buffer.outline(query.conversation).tasks
+        changes = self._buffer.changes(query.conversation)
+        return {
+            "totals": self._titled(found[0]),
+            "savings": ledger.savings(),
+            "unpriced_models": ledger.unpriced_models(),
+            "requests": ledger.requests(first, last - first + 1),
+            "misses": ledger.misses(EVENTS),
+            "rewrites": [self._with_gain(row) for row in ledger.rewrites(EVENTS)],
+            "tasks": [
+                asdict(replace(one, objective=redact(one.objective), detail=redact(one.detail))) for one in tasks
+            ],
+            "changes": [_listed(number, change) for number, change in changes.items()],
+        }
+
+    def change(self, query: Query) -> Record:
+        if not (change := self._buffer.changes(query.conversation).get(query.id)):
+            raise HTTPException(404, "This text has left the gateway's buffer.")
+        return {"before": _redacted(change.before), "after": _redacted(change.after)}
+
+    def memories(self, query: Query) -> Record:
+        """`id` is the entry that ended the last page."""
+        memory = self._services.memory
+        if query.search.strip():
+            entries, more = [hit.entry for hit in memory.search(query.scope, query.search, ENTRIES)], False
+        else:
+            entries = memory.entries(query.scope, ENTRIES + 1, query.id or None)
+            more = len(entries) > ENTRIES
+        return {
+            "spaces": [asdict(space) for space in memory.spaces(Owner())],
+            "entries": [described(entry) for entry in entries[:ENTRIES]],
+            "more": more,
+        }
+
+    def memory(self, query: Query) -> Record:
+        if not (detail := self._services.memory.detail(query.scope, query.id)):
+            raise HTTPException(404, "Memory has no such entry.")
+        related = {"sources": detail.sources, "links": detail.links, "history": detail.history}
+        return described(detail.entry) | {name: list(map(described, entries)) for name, entries in related.items()}
+
+    def forget(self, query: Query) -> Record:
+        return {"forgotten": self._services.memory.forget(query.scope, [query.id])}
+
+    def _titled(self, record: Record) -> Record:
+        return record | {"title": redact(self._buffer.outline(record["conversation"]).title)}
+
+    def _with_gain(self, row: Record) -> Record:
+        """In input tokens. The planner's price is a forecast, so the net rests on what the request was billed."""
+        read = self._services.configuration.catalog.rules(row["model"]).read
+        gain = row["rewrite"]["saving"] * read
+        removed = row["direct_tokens"] - row["uncached"] - (row["cached"] or 0) - (row["written"] or 0)
+        # With its cache intact, the request would have cost as much as the direct one, less the rent of what is gone.
+        extra = row["cost"] - (row["direct_cost"] - removed * read)
+        # Where the direct request would have missed the cache too, the bill does not tell, and the forecast stands.
+        paid = extra if extra > 0 else None
+        return row | {"gain": gain, "paid": paid, "net": gain * row["billed_since"] - (paid or row["rewrite"]["price"])}
+
+
+def _timeline(ledger: LedgerQueries, totals: Record, utc_offset: int) -> Record:
+    step = next((step for step in STEPS if totals["last"] - totals["first"] < step * MOST_SLOTS), STEPS[-1])
+    start = (totals["first"] + utc_offset) // step * step - utc_offset
+    return {"start": start, "step": step, "slots": ledger.timeline(start, step)}
+
+
+def _listed(number: int, change: Change) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(change).items() if name not in ("before", "after")}
+    return fields | {"id": number, "label": redact(change.label)}
+
+
+def _redacted(excerpt: Excerpt) -> Record:
+    return asdict(replace(excerpt, head=redact(excerpt.head), tail=redact(excerpt.tail)))

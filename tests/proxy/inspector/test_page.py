@@ -1,0 +1,300 @@
+"""The page in a real browser, in front of a real gateway."""
+
+import json
+import re
+import shutil
+import time
+
+import pytest
+
+from tests.proxy.inspector import sample
+from tests.support.agent import Agent
+from tests.support.gateway import Gateway, eventually
+from tests.support.upstream import Upstream
+from trimtab.adapters.store.ledger import Row
+from trimtab.policies.memory.model import Owner, Turn
+from trimtab.proxy.inspector.access import Access
+from trimtab.proxy.reporting import amount, saved
+
+playwright = pytest.importorskip("playwright.sync_api", reason="needs the playwright package")
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+expect = playwright.expect
+expect.set_options(timeout=20_000)
+
+MARKUP = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield sample.launch(driver)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a script error, a breach of the content policy, or a request outside the inspector."""
+    faults = []
+    opened = browser.new_page(viewport={"width": 1240, "height": 900})
+    opened.on("pageerror", faults.append)
+    opened.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
+    opened.on("request", lambda one: re.match(r"http://127.0.0.1:\d+/trimtab/", one.url) or faults.append(one.url))
+    yield opened
+    opened.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory):
+    upstream = Upstream()
+    gateway = Gateway(upstream=upstream.url, state_dir=tmp_path_factory.mktemp("state"), mode="aggressive")
+    sample.converse(gateway, upstream)
+    gateway.rows(len(upstream.received) - 1)
+    yield gateway
+    gateway.close()
+    upstream.close()
+
+
+def open_conversation(page, gateway):
+    page.goto(sample.link(gateway))
+    page.locator("td a").first.click()
+    page.get_by_role("heading", name="Prompt tokens per request").wait_for()
+
+
+def tab_to(page, target):
+    target.wait_for()
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    pytest.fail("the keyboard does not reach it")
+
+
+def billed(conversation, cost, direct_cost, model="gpt-5.4", price=2.5, age=0, **fields):
+    fields = {"measured": True, "uncached": 100, "cached": 900, "direct_tokens": 1_000} | fields
+    costs = {"cost": cost, "direct_cost": direct_cost, "savings": {"keep_last": direct_cost - cost}}
+    return Row(time.time() - age, model, conversation, price=price, **costs, **fields)
+
+
+def test_the_empty_page_says_what_to_do_and_fills_in_by_itself(page, gateway, upstream):
+    page.goto(sample.link(gateway))
+    expect(page.locator("main")).to_contain_text(f"OPENAI_BASE_URL={gateway.url}/v1")
+    Agent(gateway, upstream, "chat").user("A first question").send()
+    expect(page.locator("td a")).to_have_count(1)
+    page.get_by_role("link", name="Memory").click()
+    expect(page.locator("main")).to_contain_text("trimtab mode aggressive")
+
+
+def test_no_secret_stays_in_the_address_and_a_link_works_once(page, browser, gateway, tmp_path):
+    addresses, link = [], sample.link(gateway)
+    page.on("request", lambda request: addresses.append(request.url))
+    page.goto(link)
+    expect(page.locator("h1")).to_have_text("No requests yet")
+    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")["entries"]
+    assert [entry["url"] for entry in history] == ["about:blank", f"{gateway.url}/trimtab/"]
+    assert Access(tmp_path / "state").token() not in json.dumps([history, addresses])
+    assert page.context.cookies() == []
+    page.reload()
+    expect(page.locator("h1")).to_have_text("No requests yet")
+    with browser.new_page() as other:
+        other.goto(link)
+        expect(other.locator("main")).to_contain_text("trimtab visual")
+        other.goto(sample.link(gateway))
+        expect(other.locator("h1")).to_have_text("No requests yet")
+
+
+def test_figures_and_marks_are_the_ledgers(page, busy):
+    totals = busy.services.ledger.totals()
+    open_conversation(page, busy)
+    expect(page.locator(".figures > div").first).to_contain_text(f"Savedestimate{amount(saved(totals))}")
+    expect(page.locator(".figures .value").nth(1)).to_have_text(amount(totals.spent))
+    expect(page.locator(".chart rect.uncached")).to_have_count(totals.requests)
+    for kind, count in {"rewrite": totals.rewrites, "recall": totals.recalls, "miss": totals.miss_count}.items():
+        assert count
+        expect(page.locator(f".chart path.{kind}")).to_have_count(count)
+    expect(page.get_by_role("region", name="Rewrites").locator("tbody tr")).to_have_count(totals.rewrites)
+    expect(page.get_by_role("region", name="Tasks").locator("tbody tr").first).to_contain_text("evicted")
+    page.get_by_role("link", name="Stability").click()
+    expect(page.get_by_role("region", name="Cache misses")).to_contain_text(totals.latest_misses[0].cause[1:])
+
+
+def test_a_rewrite_that_has_not_paid_off_shows_as_a_loss(page, gateway):
+    rewrite = {"reason": "rent reached price", "start": 3, "saving": 40_000, "rent": 24_000, "price": 20_000}
+    # 30,000 tokens went up uncached, at nine tenths more than their cached price.
+    broken = billed("a", 30_000, 7_000, rewrite=rewrite, uncached=30_000, cached=0, direct_tokens=70_000)
+    gateway.services.ledger.append([billed("a", 1, 1), broken, billed("a", 1, 1)])
+    open_conversation(page, gateway)
+    cells = page.get_by_role("region", name="Rewrites").locator("td")
+    expect(cells).to_have_text(
+        ["2", "Rent reached price", "40,000", "$0.0600", "$0.0500", "$0.0675", "$0.0100", "−$0.0475"]
+    )
+
+
+def test_losses_unpriced_models_and_missing_figures_are_shown_as_such(page, gateway):
+    local = billed("b", 1_000, 4_000, "local-model", None, cached=None)
+    gateway.services.ledger.append([billed("a", 3e6, 2e6, age=3 * 86_400), local, Row(time.time(), "m", "b")])
+    page.goto(sample.link(gateway))
+    headline = page.locator(".figures > div").first
+    expect(headline).to_have_text("Lostestimate−$2.5050% more than $5.00 without trimtab")
+    for place in (".figures", ".chart", ".causes", "tbody"):
+        expect(page.locator(f"{place} .loss").first).to_be_attached()
+    caveats = ["No price is known for local-model", "1 request without reported usage", "no cache figure for 1 request"]
+    expect(page.locator(".caveats li")).to_contain_text(caveats)
+    page.get_by_role("link", name="Unpriced").click()
+    expect(headline).to_contain_text("Savedestimate3K tok")
+    page.get_by_role("link", name="24 hours").click()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.locator("td a").click()
+    expect(page.locator(".chart rect.unreported")).to_have_count(1)
+    expect(page.locator(".chart rect.uncached")).to_have_count(0)
+
+
+def test_long_lists_come_in_pages(page, gateway):
+    gateway.services.ledger.append([billed(str(min(number, 29)), 1, 2) for number in range(29 + 230)])
+    page.goto(sample.link(gateway))
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator("td a")).to_have_text([f"Conversation {number}" for number in (4, 3, 2, 1, 0)])
+    page.go_back()
+    page.get_by_role("link", name="Conversation 29").click()
+    expect(page.locator(".chart rect.cached")).to_have_count(200)
+    page.get_by_role("link", name="Earlier").click()
+    expect(page.locator(".chart rect.cached")).to_have_count(30)
+
+
+def test_conversation_text_stays_text(page, start, upstream):
+    gateway = start(mode="aggressive")
+    secret = "ghp_" + "a1B2" * 9
+    agent = Agent(gateway, upstream, "chat", model=MARKUP).user(f"{MARKUP} \u202eשלום \x1b[2J 日本語 {'w' * 500}")
+    rows = [{"id": row, "html": MARKUP, "key": secret} for row in range(20)]
+    sample.run(agent, f"curl '{MARKUP}' {secret}", json.dumps(rows, indent=2))
+    agent.send()
+    gateway.rows(2)
+    gateway.services.ledger.append([billed(gateway.rows(2)[0].conversation, 1, 2, MARKUP, None, miss=MARKUP)])
+    gateway.services.memory.add("space", [Turn("user", MARKUP, MARKUP)], label=MARKUP)
+
+    def check(selector):
+        expect(page.locator(selector).first).to_contain_text(MARKUP)
+        assert page.locator("main img, main script").count() == 0
+        assert secret not in page.content()
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    page.goto(sample.link(gateway))
+    check("td a")
+    check(".caveats")
+    page.locator("td a").click()
+    expect(page.locator("h1")).to_contain_text(r"\u202eשלום \x1b[2J 日本語")
+    page.locator("summary").click()
+    for selector in ("h1", "summary", "pre[aria-label=Before]", "pre[aria-label=After]"):
+        check(selector)
+    page.get_by_role("link", name="Stability").click()
+    check("td.wide")
+    page.get_by_role("link", name="Memory").click()
+    page.locator(".entries button").first.click()
+    check(".detail pre")
+    check("select")
+
+
+def test_the_keyboard_reaches_and_reads_everything(page, busy):
+    page.goto(sample.link(busy))
+    tab_to(page, page.locator("td a"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name=sample.TASKS["invoice"])).to_be_focused()
+    tab_to(page, page.locator(".chart"))
+    page.keyboard.press("Home")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".tip")).to_contain_text(re.compile(f"Request 2 .*Cached {busy.rows(2)[1].cached:,}"))
+    tab_to(page, page.get_by_role("link", name="Reduction"))
+    page.keyboard.press("Enter")
+    page.get_by_role("heading", name="Shortened results").wait_for()
+    expect(page.get_by_role("link", name="Reduction")).to_be_focused()
+    tab_to(page, page.locator("summary").first)
+    page.keyboard.press("Enter")
+    tab_to(page, page.get_by_role("region", name="After"))
+    expect(page.get_by_role("region", name="After")).to_contain_text("60 passed")
+
+
+def test_new_requests_do_not_take_away_what_is_being_read(page, gateway, upstream):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    sample.run(agent, "curl localhost/api", sample.listing("a"))
+    agent.send()
+    gateway.rows(2)
+    open_conversation(page, gateway)
+    page.locator("summary").click()
+    agent.user("And?").send()
+    page.get_by_role("button", name="Show new requests").wait_for()
+    expect(page.get_by_role("region", name="Before")).to_be_visible()
+    page.get_by_role("button", name="Show new requests").click()
+    expect(page.locator(".figures")).to_contain_text("3 requests")
+
+
+def test_memory_is_searched_followed_and_forgotten(page, gateway):
+    memory = gateway.services.memory
+    notes = [Turn("user", f"Unrelated remark number {number}") for number in range(35)]
+    memory.add("notes", notes, label="notes")
+    said = ["The staging database runs on port 6543 in Frankfurt.", "Restart the staging database on port 6543."]
+    (first, second), _ = memory.add("work", [Turn("user", text) for text in said], label="work")
+    with memory.store.write(memory.store.spaces(["work"])[0]) as writer:
+        writer.connect("link", [(first.id, second.id)])
+    eventually(lambda: memory.detail(Owner(), first.id).links)
+    page.goto(sample.link(gateway))
+    page.locator("h1").wait_for()
+    page.get_by_role("link", name="Memory").click()
+    results = page.locator(".browser > :first-child li")
+    page.get_by_role("button", name="Show older").click()
+    expect(results).to_have_count(37)
+    page.get_by_label("Whose memory").select_option("work")
+    expect(results).to_have_count(2)
+    page.get_by_role("searchbox").fill("Frankfurt")
+    page.get_by_role("searchbox").press("Enter")
+    expect(results.first).to_contain_text(said[0])
+    assert "Frankfurt" not in page.url
+    results.first.click()
+    page.locator(".detail").get_by_role("button", name=said[1]).click()
+    expect(page.locator(".detail pre")).to_have_text(said[1])
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Forget").click()
+    assert len(memory.entries(["work"])) == 2
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Forget").click()
+    expect(page.locator("main")).to_contain_text("Forgot 1 entry.")
+    assert [entry.text for entry in memory.entries(["work"])] == said[:1]
+
+
+def test_a_stopped_gateway_and_an_unknown_conversation_are_explained(page, gateway):
+    page.goto(sample.link(gateway))
+    page.locator("h1").wait_for()
+    page.goto(f"{gateway.url}/trimtab/#view=conversation&id=absent")
+    expect(page.locator("main")).to_contain_text("no such conversation")
+    gateway.close()
+    page.get_by_role("link", name="Savings").click()
+    expect(page.locator("main")).to_contain_text("trimtab doctor")
+    expect(page.locator("#state")).to_have_text("not connected")
+
+
+# The brightness of the page, and the least contrast that any text has with what lies behind it.
+CONTRAST = """() => {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const brightness = (colours) => {
+    for (const colour of colours) { pen.fillStyle = colour; pen.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((value) => ((value / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (one) => (one ? [...behind(one.parentElement), getComputedStyle(one).backgroundColor] : []);
+  const hasText = (one) => [...one.childNodes].some((node) => node.data?.trim());
+  const worded = [...document.querySelectorAll("body *")].filter(hasText);
+  const ratios = worded.map((one) => brightness([getComputedStyle(one).color]) / brightness(behind(one)));
+  return [brightness(behind(document.body)), Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)))];
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_is_legible_in_both_schemes_and_on_a_phone(page, busy, scheme):
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(sample.link(busy))
+    for landmark, onward in ((".segments", "td a"), (".tabs", "[data-view=memory]"), (".entries", ".entries button")):
+        page.locator(landmark).wait_for()
+        brightness, contrast = page.evaluate(CONTRAST)
+        assert (brightness > 0.5) == (scheme == "light")
+        assert contrast >= 4.5
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        page.locator(onward).first.click()
