@@ -69,6 +69,10 @@ class ClaudeCode(Host):
         for file in (*_project_files().values(), MANAGED_FILE):
             if text_at(Document.read(file, self.syntax).load(), "env", BASE_URL) not in (None, url):
                 yield Problem(f"{file} sets {BASE_URL} too, and wins", f"remove {BASE_URL} from that file")
+        shell = self.environ.get(BASE_URL, "").rstrip("/")
+        if not text_at(original, "env", BASE_URL) and shell not in ("", url, upstream.rstrip("/")):
+            fix = f'unset it, or `trimtab install claude-code --upstream "${BASE_URL}"`'
+            yield Problem(f"this shell's {BASE_URL} has no effect, since the route leads elsewhere", fix)
 
     def _given_settings(self, value: str) -> Config:
         if value.lstrip().startswith("{"):

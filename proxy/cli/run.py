@@ -16,7 +16,7 @@ from trimtab.proxy.reporting import summary_line, summary_markdown
 from trimtab.proxy.settings import Settings, load_settings
 from trimtab.proxy.setup.console import given_flags, plain_errors
 from trimtab.proxy.setup.foreground import Foreground, exit_like
-from trimtab.proxy.setup.gateway import private_gateway
+from trimtab.proxy.setup.gateway import last_lines, private_gateway
 from trimtab.proxy.setup.installs import local_user
 from trimtab.proxy.setup.redirection import redirection
 
@@ -49,21 +49,23 @@ def run(settings: Settings, command: tuple[str, ...]) -> None:
     identity = {"user": local_user(settings), "project": settings.project or str(Path.cwd()), "run_id": run_id}
     gateway_flags = {**PRIVATE, **identity, **flags, **plan.gateway_flags()}
     foreground = Foreground()
-    with ExitStack() as signals:
-        with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
-            scratch = Path(folder)
-            with private_gateway(settings, gateway_flags, scratch / "gateway.log") as gateway:
-                signals.enter_context(foreground.forwarding())
-                code = foreground.run(plan.command_for(gateway.url, scratch), plan.environment_for(gateway.url))
-        _summarise(settings, run_id)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-")))
+        log = scratch / "gateway.log"
+        with private_gateway(settings, gateway_flags, log) as gateway:
+            stack.enter_context(foreground.forwarding())
+            code = foreground.run(plan.command_for(gateway.url, scratch), plan.environment_for(gateway.url))
+        _summarise(settings, run_id, log)
     exit_like(code)
 
 
-def _summarise(settings: Settings, run_id: str) -> None:
+def _summarise(settings: Settings, run_id: str, log: Path) -> None:
     """A failure here must not change the command's exit code."""
     try:
         with closing(Database(settings.state_dir, settings.database)) as database:
             totals = Ledger(database).totals(run_id=run_id)
+        if totals.fail_opens:
+            click.echo(f"trimtab: a policy or the store failed. The gateway's log:\n{last_lines(log)}", err=True)
         click.echo(summary_line(totals), err=True)
         if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
             with Path(step_summary).open("a", encoding="utf-8") as stream:

@@ -22,7 +22,7 @@ from trimtab.proxy.settings import PREFIX, Settings
 PROGRAM = [sys.executable, "-P", "-m", "trimtab.proxy"]
 START_SECONDS = 60
 STOP_SECONDS = 30
-PROBE_SECONDS = 3
+PROBE_SECONDS = 10
 _POLL_SECONDS = 0.05
 _LOG_LINES = 10
 
@@ -50,8 +50,13 @@ class Gateway:
 
 
 def configured_url(settings: Settings) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    return reachable(f"http://{host}:{settings.port}")
+
+
+def reachable(url: str) -> str:
+    """With loopback in place of the address that stands for every interface."""
+    return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
 
 
 def location_flags(settings: Settings) -> list[str]:
@@ -67,6 +72,10 @@ def as_variables(flags: Mapping[str, str]) -> dict[str, str]:
 
 def log_file(settings: Settings) -> Path:
     return settings.state_dir.absolute() / "gateway.log"
+
+
+def last_lines(log: Path) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
 
 
 def gateway_at(settings: Settings, url: str) -> Gateway | None:
@@ -148,10 +157,9 @@ def _spawn(
 def _listening(settings: Settings, process: subprocess.Popen[bytes], log: Path) -> Gateway:
     def look() -> Gateway | None:
         if process.poll() is not None:
-            last_words = "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
-            raise SetupError(f"the gateway did not start:\n{last_words}")
+            raise SetupError(f"the gateway did not start:\n{last_lines(log)}")
         urls = [entry.url for entry in running_gateways(settings.state_dir) if entry.pid == process.pid]
-        return gateway_at(settings, urls[0]) if urls else None
+        return gateway_at(settings, reachable(urls[0])) if urls else None
 
     if gateway := wait_for(look, START_SECONDS):
         return gateway

@@ -9,7 +9,7 @@ from pathlib import Path
 from agent_check.wire import Json, Reply, declared_tools
 from trimtab.policies.markers import RECALL_TOOL, refs_in
 
-FILES = 40
+FILES = 48
 LINES = 120
 WORDS = ["anchor", "ballast", "cleat", "davit", "ensign", "fathom", "galley", "halyard", "jib", "keel", "luff", "oar"]
 

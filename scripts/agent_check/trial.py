@@ -1,10 +1,12 @@
 """One case from start to end, in a throw-away home folder."""
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TextIO
 
 from agent_check import model
 from agent_check.cases import QUIET, Case
@@ -12,7 +14,7 @@ from agent_check.provider import LOOSE_THINKING, Provider
 from agent_check.wire import Json
 
 TRIMTAB = [sys.executable, "-m", "trimtab.proxy"]
-COMMAND_SECONDS = 300
+COMMAND_SECONDS = 900
 
 
 class TrialError(Exception):
@@ -72,21 +74,31 @@ class Trial:
         with self._log.open("a") as log:
             print("$", *command, file=log, flush=True)
             try:
-                result = subprocess.run(
-                    command,
-                    cwd=self._project,
-                    env=self._environ,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    text=True,
-                    timeout=COMMAND_SECONDS,
-                )
+                code, output = self._finished(command, log)
             except (OSError, subprocess.TimeoutExpired) as error:
                 raise TrialError(str(error)) from error
-            log.write(result.stdout)
+            log.write(output)
         if faults := [fault for fault in self._provider.faults if fault not in self._expected_faults]:
             raise TrialError(faults[0])
-        if result.returncode:
-            raise TrialError(f"exit code {result.returncode} from: {' '.join(command)}")
-        return result.stdout
+        if code:
+            raise TrialError(f"exit code {code} from: {' '.join(command)}")
+        return output
+
+    def _finished(self, command: list[str], log: TextIO) -> tuple[int, str]:
+        with subprocess.Popen(
+            command,
+            cwd=self._project,
+            env=self._environ,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                output = process.communicate(timeout=COMMAND_SECONDS)[0]
+            except BaseException:
+                # The agents' launchers leave the work to a child.
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+        return process.returncode, output

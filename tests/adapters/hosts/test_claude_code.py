@@ -46,3 +46,10 @@ def test_project_settings_that_defeat_the_install_are_reported():
     set_project_address("https://project.example")
     (problem,) = ClaudeCode({}).problems({}, URL, ANTHROPIC)
     assert "settings.local.json" in problem.description
+
+
+def test_a_shell_variable_that_the_install_now_hides_is_reported():
+    host = ClaudeCode({BASE_URL: "https://other.example"})
+    assert not list(host.problems({}, URL, "https://other.example/"))
+    (problem,) = host.problems({}, URL, ANTHROPIC)
+    assert "--upstream" in problem.fix

@@ -18,6 +18,13 @@ post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages")
 print(input())
 sys.exit(int(sys.argv[1]))
 """
+REMEMBERS = """
+import json, os, sys, urllib.request as web
+memory = os.environ["ANTHROPIC_BASE_URL"] + "/trimtab/memory"
+note = json.dumps({"messages": [{"role": "user", "content": sys.argv[1]}]}).encode()
+web.urlopen(web.Request(memory + "/add", note, {"content-type": "application/json"})).read()
+print(web.urlopen(memory + "/list").read().decode())
+"""
 # Exits with 11 if a second interrupt arrived.
 AWAITS_INTERRUPT = """
 import signal, sys
@@ -54,6 +61,17 @@ def test_parallel_runs_keep_their_streams_exit_codes_and_totals(home, upstream, 
     assert (home / "summary.md").read_text().count("| Requests |") == 2
     assert load_settings().file.read_bytes() == settings_before
     assert gateways() == []
+
+
+def test_runs_share_memory_within_a_project_only(home, monkeypatch):
+    monkeypatch.setenv("TRIMTAB_MEMORY__MODELS", "false")
+    (home / "другой").mkdir()
+    run(REMEMBERS, "the staging port is 7411").communicate()
+    same, other = run(REMEMBERS, "a later note"), run(REMEMBERS, "a later note", cwd=home / "другой")
+    assert "7411" in same.communicate()[0]
+    elsewhere = other.communicate()[0]
+    assert "a later note" in elsewhere
+    assert "7411" not in elsewhere
 
 
 def test_a_signal_reaches_the_command_and_ends_the_run_the_same_way():
