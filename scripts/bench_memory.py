@@ -114,7 +114,8 @@ def gateway(state: Path, models: bool) -> Iterator[str]:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "trimtab.proxy", "serve", "--port", str(port), "--state-dir", str(state)]
     command += ["--upstream", f"http://127.0.0.1:{upstream.server_port}/v1"]
-    process = subprocess.Popen(command, env=os.environ | {"TRIMTAB_MEMORY__MODELS": str(models)})
+    variables = {"TRIMTAB_MEMORY__MODELS": str(models), "TRIMTAB_TOKENIZER": "estimate"}
+    process = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL)
     try:
         while process.poll() is None:
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)):

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import sqlalchemy as sql
@@ -14,6 +15,7 @@ from trimtab.adapters.memory.reader import EdgeKind, Reader, StoredSpace
 from trimtab.adapters.memory.tables import among, edges, entries, forgotten, jobs, one_of, postings, spaces, vectors
 from trimtab.adapters.store.database import Database
 from trimtab.policies.memory.model import STATEMENTS, TURN_DIGITS, Entry
+from trimtab.policies.memory.ranking import Candidate
 from trimtab.policies.memory.terms import terms, weight
 
 # An entry's postings travel as one JSON object, which both databases unpack far faster than they take single rows.
@@ -27,6 +29,11 @@ class StaleWorkError(Exception):
     """What a job worked on has been forgotten since, or another process has finished the job."""
 
 
+def analysed(new: Iterable[Entry]) -> list[Candidate]:
+    """Best done before the transaction, so that other writers get in between one batch and the next."""
+    return [Candidate(entry, terms(entry.indexed_text)) for entry in new]
+
+
 class Writer:
     def __init__(self, database: Database, connection: sql.Connection, space: StoredSpace) -> None:
         self._insert = database.insert
@@ -36,29 +43,24 @@ class Writer:
         # Writers of one space take turns, so that its versions are committed in order.
         self._update_space(version=spaces.c.version)
 
-    def add(self, new: Sequence[Entry], revive: bool = False) -> list[Entry]:
+    def add(self, new: Sequence[Candidate], revive: bool = False) -> list[Entry]:
         """Store and index those that the space does not have, and return them. `revive` admits forgotten ones."""
-        unique = {entry.digest: entry for entry in new}
+        unique = {one.entry.digest: one for one in new}
         if revive:
             buried = (forgotten.c.space_id == self.space.id, one_of(forgotten.c.digest, unique))
             self._execute(forgotten.update().where(*buried).values(digest=""))
         known = self.known(unique)
-        fresh = [entry for entry in unique.values() if entry.digest not in known]
+        fresh = [one for digest, one in unique.items() if digest not in known]
         if not fresh:
             return []
-        turns = sum(entry.kind == "turn" for entry in fresh)
+        turns = sum(entry.kind == "turn" for entry, _ in fresh)
         last = self._update_space(entries=spaces.c.entries + len(fresh), last_position=spaces.c.last_position + turns)
-        positions = iter(range(last.last_position - turns + 1, last.last_position + 1))
-        rows: list[dict[str, Any]] = [
-            self._row(entry) | {"position": next(positions) if entry.kind == "turn" else 0} for entry in fresh
-        ]
+        positions = count(last.last_position - turns + 1)
+        rows = [self._row(*one) | {"position": next(positions) if one.entry.kind == "turn" else 0} for one in fresh]
         self._execute(entries.insert(), rows)
-        ids = self.reader.ids_of([entry.digest for entry in fresh])
-        self._post({ids[row["digest"]]: row["terms"].split() for row in rows})
-        return [
-            replace(entry, id=ids[entry.digest], space=self.space.name, position=row["position"])
-            for entry, row in zip(fresh, rows, strict=True)
-        ]
+        ids = self.reader.ids_of(entry.digest for entry, _ in fresh)
+        self._post({ids[entry.digest]: words for entry, words in fresh})
+        return self.reader.get(ids.values())
 
     def known(self, digests: Collection[str]) -> set[str]:
         """Those that the space holds or has forgotten."""
@@ -77,10 +79,10 @@ class Writer:
         """Replace keywords, tags and context. The old vectors serve until new ones are ready."""
         ids = [entry.id for entry in noted]
         self._unpost(ids)
-        for entry in noted:
-            row = self._row(entry)
+        for entry, words in analysed(noted):
+            row = self._row(entry, words)
             self.update([entry.id], **{name: row[name] for name in ("keywords", "tags", "context", "terms")})
-            self._post({entry.id: row["terms"].split()})
+            self._post({entry.id: words})
         self.enqueue("embed", ids)
 
     def connect(self, kind: EdgeKind, pairs: Iterable[tuple[int, int]]) -> None:
@@ -166,15 +168,16 @@ class Writer:
         self._update_space(entries=spaces.c.entries - len(ids), updated=time.time())
 
     def _whole_turns(self, chosen: Sequence[Entry]) -> frozenset[int]:
-        turns = one_of(sql.func.substr(entries.c.digest, 1, TURN_DIGITS), {one.digest[:TURN_DIGITS] for one in chosen})
-        parts = sql.select(entries.c.id).where(entries.c.space_id == self.space.id, turns)
+        turns = {entry.digest[:TURN_DIGITS] for entry in chosen if entry.kind == "turn"}
+        of_these = one_of(sql.func.substr(entries.c.digest, 1, TURN_DIGITS), turns)
+        parts = sql.select(entries.c.id).where(entries.c.space_id == self.space.id, of_these)
         return frozenset(entry.id for entry in chosen).union(self._execute(parts).scalars())
 
     def _dependants(self, kind: EdgeKind, ids: Iterable[int]) -> frozenset[int]:
         query = sql.select(edges.c.entry_id).where(among(edges.c.other_id, ids), edges.c.kind == kind)
         return frozenset(self._execute(query).scalars())
 
-    def _row(self, entry: Entry) -> dict[str, Any]:
+    def _row(self, entry: Entry, words: Sequence[str]) -> dict[str, Any]:
         plain = ("digest", "kind", "role", "speaker", "category", "time", "part", "hits", "topic", "text", "compressed")
         return {name: getattr(entry, name) for name in plain} | {
             "space_id": self.space.id,
@@ -182,19 +185,19 @@ class Writer:
             "keywords": "\n".join(entry.keywords),
             "tags": "\n".join(entry.tags),
             "context": entry.context,
-            "terms": " ".join(terms(entry.indexed_text)),
+            "terms": " ".join(words),
         }
 
     def _post(self, held: Mapping[int, Sequence[str]]) -> None:
         rows = []
         for entry, words in held.items():
             counts = Counter(words)
-            weights = {count: round(50 * weight(count, len(words))) for count in set(counts.values())}
+            weights = {times: round(50 * weight(times, len(words))) for times in set(counts.values())}
             rows.append(
                 {
                     "space": self.space.id,
                     "entry": entry,
-                    "weights": {term: weights[count] for term, count in counts.items()},
+                    "weights": {term: weights[times] for term, times in counts.items()},
                 }
             )
         self._execute(_POST, rows)

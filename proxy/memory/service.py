@@ -11,6 +11,7 @@ from pathlib import Path
 from trimtab.adapters.memory.queue import Queue, Stage
 from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.memory.store import Store
+from trimtab.adapters.memory.writer import analysed
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.memory.block import pack
@@ -25,7 +26,7 @@ from trimtab.proxy.memory.stages import Stages
 from trimtab.proxy.memory.worker import POLL_SECONDS, Worker
 
 # Entries to a transaction: SQLite has one writer, and requests wait for it.
-WRITTEN_AT_ONCE = 200
+WRITTEN_AT_ONCE = 100
 OBJECTIVE_CHARACTERS = 300
 TOKENS_OF_AN_ENTRY = 32
 # How long the background leaves an entry to the caller that is embedding it.
@@ -144,19 +145,14 @@ class Memory:
         spaces = self.store.spaces(scope)
         with self.store.read(spaces) as reader:
             holding = {entry.space for entry in reader.get(ids)}
-        total = 0
-        for space in (space for space in spaces if space.name in holding):
-            with self.store.write(space) as writer:
-                removed = writer.forget(ids)
-            self._dense.erase(space, removed)
-            total += len(removed)
-        return total
+        return sum(self._forget(space, ids) for space in spaces if space.name in holding)
 
     def forget_all(self, scope: Scope) -> int:
         total = 0
         for space in self.store.spaces(scope):
-            while page := self.entries([space.name], 5 * WRITTEN_AT_ONCE):
-                total += self.forget([space.name], [entry.id for entry in page])
+            with self.store.read([space]) as reader:
+                ids = reader.all_ids()
+            total += self._forget(space, ids)
         return total
 
     def consolidate(self, scope: Scope) -> None:
@@ -174,14 +170,27 @@ class Memory:
         added: list[Entry] = []
         entries = [entry for parts in turns for entry in parts]
         for start in range(0, len(entries), WRITTEN_AT_ONCE):
+            batch = analysed(entries[start : start + WRITTEN_AT_ONCE])
             with self.store.write(space) as writer:
-                if new := writer.add(entries[start : start + WRITTEN_AT_ONCE], revive=by_request):
+                if new := writer.add(batch, revive=by_request):
                     writer.touch()
                     writer.enqueue("embed", (entry.id for entry in new), HEAD_START_SECONDS if by_request else 0)
                     writer.enqueue("link", (entry.id for entry in new if entry.role != "tool"))
                     writer.enqueue("segment", (entry.id for entry in new if entry.digest in extractable))
             added += new
         return added
+
+    def _forget(self, space: StoredSpace, ids: Sequence[int]) -> int:
+        removed: list[int] = []
+        for start in range(0, len(ids), WRITTEN_AT_ONCE):
+            if start:
+                # Lets the requests that wait for SQLite's lock have it.
+                time.sleep(0.02)
+            with self.store.write(space) as writer:
+                removed += writer.forget(ids[start : start + WRITTEN_AT_ONCE])
+        if removed:
+            self._dense.erase(space, removed)
+        return len(removed)
 
     def _ids_of(self, space: StoredSpace, entries: Sequence[Entry]) -> list[int]:
         with self.store.read([space]) as reader:

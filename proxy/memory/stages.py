@@ -10,7 +10,7 @@ from functools import cached_property
 from trimtab.adapters.memory.queue import Job, Lease, Queue, Stage
 from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.memory.store import Store
-from trimtab.adapters.memory.writer import StaleWorkError, Writer
+from trimtab.adapters.memory.writer import StaleWorkError, Writer, analysed
 from trimtab.adapters.models.prose import load_prose_compressor
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.memory import evolution, extraction, segmentation
@@ -250,7 +250,7 @@ class Stages:
 
 def _keep(writer: Writer, found: Sequence[Derived]) -> list[int]:
     sources = {derived.entry.digest: derived.sources for derived in found}
-    added = writer.add([derived.entry for derived in found])
+    added = writer.add(analysed(derived.entry for derived in found))
     writer.connect("source", ((entry.id, source) for entry in added for source in sources[entry.digest]))
     ids = [entry.id for entry in added]
     writer.enqueue("embed", ids)

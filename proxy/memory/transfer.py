@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from trimtab.adapters.memory.reader import EdgeKind, StoredSpace
 from trimtab.adapters.memory.store import Store
+from trimtab.adapters.memory.writer import analysed
 from trimtab.policies.memory.intake import digest, one_line, storable
 from trimtab.policies.memory.model import Entry, Kind, Role, Scope
 from trimtab.policies.redaction import redact
@@ -123,22 +124,23 @@ def _restore_space(store: Store, space: StoredSpace, records: Sequence[Record]) 
     now, added = time.time(), 0
     placed: list[tuple[Record, int]] = []
     for start in range(0, len(records), AT_ONCE):
-        batch = [(record, record.entry(now)) for record in records[start : start + AT_ONCE]]
+        some = records[start : start + AT_ONCE]
+        batch = analysed(record.entry(now) for record in some)
         with store.write(space) as writer:
-            new = writer.add([entry for _, entry in batch], revive=True)
+            new = writer.add(batch, revive=True)
             writer.enqueue("embed", (entry.id for entry in new))
             writer.touch()
-            ids = writer.reader.ids_of(entry.digest for _, entry in batch)
+            ids = writer.reader.ids_of(entry.digest for entry, _ in batch)
         added += len(new)
-        placed += [(record, ids[entry.digest]) for record, entry in batch]
+        placed += [(record, ids[one.entry.digest]) for record, one in zip(some, batch, strict=True)]
     renumbered: dict[Any, int] = {record.id: entry_id for record, entry_id in placed if record.id}
     for start in range(0, len(placed), AT_ONCE):
         with store.write(space) as writer:
-            some = placed[start : start + AT_ONCE]
+            chosen = placed[start : start + AT_ONCE]
             for kind, field in EDGES.items():
-                pairs = ((own, other) for record, own in some for other in getattr(record, field))
+                pairs = ((own, other) for record, own in chosen for other in getattr(record, field))
                 writer.connect(kind, ((own, renumbered[other]) for own, other in pairs if other in renumbered))
-            for record, own in some:
+            for record, own in chosen:
                 if record.topic in renumbered:
                     writer.update([own], topic=renumbered[record.topic])
                 if record.superseded_by:

@@ -5,7 +5,7 @@ from alembic.migration import MigrationContext
 from trimtab.adapters.memory import queue as queue_module
 from trimtab.adapters.memory.queue import MAX_FAILURES, Queue
 from trimtab.adapters.memory.store import Store
-from trimtab.adapters.memory.writer import StaleWorkError
+from trimtab.adapters.memory.writer import StaleWorkError, analysed
 from trimtab.adapters.store.database import Database, metadata
 from trimtab.policies.memory.model import Entry
 
@@ -52,7 +52,7 @@ def test_the_second_result_of_a_job_is_rolled_back(database, space):
 
     def commit(text):
         with store.write(space) as writer:
-            writer.add([Entry("fact", text, 0, digest=text)])
+            writer.add(analysed([Entry("fact", text, 0, digest=text)]))
             writer.finish("extract", [1, 2])
 
     commit("first")
