@@ -14,6 +14,8 @@ from trimtab.policies.replay.recording import Message, Reply, items_of
 from trimtab.policies.tokens import estimate_tokens
 
 LATEST_SECONDS = 1e11  # a larger number is in milliseconds
+# Any field of a record can be absent, or of another type.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, TooDeepError)
 
 
 class LogError(Exception):
@@ -30,6 +32,7 @@ class Log(ABC):
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.skipped = 0
+        self.first_problem = ""
         self._reader = Reader(self.dialect, estimate_tokens)
 
     @staticmethod
@@ -44,8 +47,9 @@ class Log(ABC):
         for record in records:
             try:
                 self.take(record)
-            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, TooDeepError):
-                self.skipped += 1  # any field of a record can be absent or of another type
+            except _MALFORMED as error:
+                self.skipped += 1
+                self.first_problem = self.first_problem or f"{type(error).__name__}: {error}"
 
     def add(
         self, parent: Message | None, items: list[Item], time: float | None = None, reply: Reply | None = None

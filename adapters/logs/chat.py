@@ -10,6 +10,7 @@ from trimtab.policies.conversation import BY_MODEL, Item, Kind
 from trimtab.policies.replay.recording import Message, Reply, Setup
 
 TIME_FIELDS = ("timestamp", "time", "created", "created_at")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class ChatLog(Log):
@@ -46,7 +47,8 @@ class ChatLog(Log):
 
         # A record that begins with the whole of an earlier one is a later request of the same conversation.
         links = list(accumulate(parts, _link, initial=b""))
-        known = next((at for at in reversed(range(len(parts))) if links[at] in self._ends), 0)
+        answered = bool(messages) and messages[-1].get("role") == "assistant"  # if not, an equal record is a retry
+        known = next((at for at in reversed(range(len(links) - answered)) if links[at] in self._ends), 0)
         last = self._ends.get(links[known])
         for at in range(known, len(parts)):
             last = self._append(last, parts[at], times[at], str(request.get("model") or ""), setup)
@@ -56,6 +58,8 @@ class ChatLog(Log):
         self._ends[links[-1]] = last
 
     def _items(self, message: Json) -> list[Item]:
+        if message["role"] not in ROLES:
+            raise ValueError(f"unknown role {message['role']!r}")
         content = message.get("content")
         if isinstance(content, list) and any(isinstance(part, dict) and "tool_use_id" in part for part in content):
             raise LogError("its messages are in Anthropic's format; only Chat Completions and agents' logs are read")

@@ -10,6 +10,7 @@ from trimtab.policies.replay.recording import Message, Reply, Setup, items_of
 
 CLIENT_MARKS = 3
 LONG_LIFETIME = 3600
+LINKED = ("user", "assistant", "attachment", "system", "progress")
 # Records that say nothing about a prompt.
 BOOKKEEPING = {
     *("summary", "file-history-snapshot", "queue-operation", "last-prompt", "custom-title", "ai-title", "tag"),
@@ -81,6 +82,7 @@ class ClaudeCodeLog(Log):
         if record.get("subtype") == "compact_boundary":
             self._preserve(record.get("compactMetadata") or {})
             return None
+        self.skipped += kind not in LINKED  # its children still hang on its parent
         return parent
 
     def _reply(self, record: Json, parent: Message | None, time: float | None) -> Message:
@@ -99,7 +101,7 @@ class ClaudeCodeLog(Log):
         if known is None:
             setup = self._setups.get(record.get("requestRef", ""), Setup())
             setup = replace(setup, client_marks=CLIENT_MARKS, cache_lifetime=self._lifetime)
-            parent = known = self.add(parent, [], time, Reply([], str(sent.get("model") or ""), setup))
+            parent = known = self.add(parent, [], time, Reply([], str(sent.get("model") or ""), setup, name=name))
             self._replies[name] = known
         assert known.reply
         known.reply.items += items

@@ -54,7 +54,7 @@ class CodexLog(Log):
         if last and last.reply and (kind in BY_MODEL or str(sent.get("type")).endswith("_call")):
             last.reply.items += items
         elif kind in BY_MODEL:
-            self._reply = Reply(items, self._model, self._setup)
+            self._reply = Reply(items, self._model, self._setup, name=str(sent.get("id") or ""))
             self._last = self.add(last, [], time, self._reply)
         else:
             self._last = self.add(last, items, time)

@@ -71,6 +71,7 @@ class OpenClawLog(Log):
             Setup(client_marks=ANTHROPIC_MARKS if anthropic else 0),
             total(usage, "input", "cacheRead", "cacheWrite"),
             total(usage, "output"),
+            name=str(time),
         )
         return self.add(parent, [], time, reply)
 

@@ -71,6 +71,8 @@ def read_log(source: Source) -> Log:
         raise NoConversationError("no Codex, Claude Code, OpenClaw or Chat Completions conversation is in it")
     log = kind()
     log.read(chain(_earlier_pages(source.path, opening[0]) if kind is CodexLog else (), opening, rest))
+    if log.skipped and not log.messages:
+        raise LogError(records.first_error or f"not a {kind.title} log as expected ({log.first_problem[:200]})")
     return log
 
 

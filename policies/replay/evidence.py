@@ -9,8 +9,8 @@ from trimtab.policies.terms import SCANNED_CHARACTERS, terms_of
 
 SHORTEST_LINE, LONGEST_LINE = 24, 400
 
-# What tools and patches put in front of a line: a file name, a line number, a sign.
-_MARGIN = re.compile(r"(?:[\w./-]+:(?=\d+:))?[\s\d:|→+*>-]*")
+# What tools and patches put in front of a line: a file name, a line number, a sign. A patch's header is all margin.
+_MARGIN = re.compile(r"\*\*\* .*|(?:[\w./-]+:(?=\d+:))?[\s\d:|→+*>-]*")
 # A tool's output often arrives as a string inside JSON.
 _ESCAPES = (("\\n", "\n"), ("\\t", "\t"), ("\\r", "\r"), ('\\"', '"'))
 

@@ -25,6 +25,7 @@ class Reply:
     setup: Setup = field(default_factory=Setup)
     prompt_tokens: int = 0
     output_tokens: int = 0
+    name: str = ""  # tells it from an equal reply to an equal request
 
 
 @dataclass(eq=False, repr=False)

@@ -9,7 +9,7 @@ from trimtab.policies.tokens import estimate_tokens
 
 MODEL = "gpt-5.4"
 HEAD_TOKENS = 9_000  # about what a coding agent's tools and instructions take
-AREAS = ("invoice", "stock", "refund", "shipment", "coupon", "account", "basket", "export")
+AREAS = ("invoice", "stock", "refund", "shipment", "coupon", "account", "basket", "export", "tariff", "review")
 LAYERS = ("models", "rules", "views", "storage")
 VERBS = ("load", "check", "merge", "round", "split", "render", "sync", "settle", "expire", "audit")
 FIELDS = ("total", "currency", "owner", "status", "region", "weight", "deadline", "discount", "batch", "note")

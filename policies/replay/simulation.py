@@ -71,7 +71,7 @@ class Simulation:
 
     def run(self, messages: Sequence[Message]) -> Iterator[Replayed]:
         """Parents come before their children in `messages`."""
-        requests = {message: _previous(message) for message in messages if message.reply and message.parent}
+        requests = {message: _previous(message) for message in messages if _is_answer(message)}
         heirs = Counter(requests.values())
         pasts: dict[Message | None, _Past] = {}
         evidence = Evidence()
@@ -110,13 +110,19 @@ class Simulation:
                 charges[name].add(_recall(lost, conversation, sent, rules))
 
         newest = [*conversation.items[conversation.reply_end :], *reply.items]
-        key = digest(past.key.hex(), *(item.key.hex() for item in newest))
+        key = digest(past.key.hex(), reply.name, *(item.key.hex() for item in newest))
         output = max(reply.output_tokens, sum(item.tokens for item in reply.items)) * rules.output
         timed = recorded is not None
         return (
             Replayed(key, conversation.model, rules, opens, timed, past.head_measured, bool(reused), output, charges),
             replace(past, decisions=decisions, key=key, time=now),
         )
+
+
+def _is_answer(message: Message) -> bool:
+    """A greeting that opens a conversation is the application's, and cost no request."""
+    earlier = (item for before in message.lineage() if before is not message for item in before.items)
+    return message.reply is not None and any(item.kind is not Kind.SYSTEM for item in earlier)
 
 
 def _previous(message: Message) -> Message | None:
@@ -152,7 +158,7 @@ def _recall(lost: dict[int, list[str]], conversation: Conversation, sent: Sent, 
     text = "\n".join([*(archive.answer(RECALL_TOOL, arguments) for arguments in asked), *chain(*lost.values())])
     calls = RECALL_CALL_TOKENS * len(lost)
     answer = Addition(Cause.RECALL, Kind.RESULT, text, calls + estimate_tokens(text), owner=len(items))
-    sent.decision.add(len(items) - 1, answer)
+    sent.decision.add(conversation.length - 1, answer)
     charge = _charge(Sent(sent.decision, sent.tokens + answer.tokens, sent.tokens, calls * rules.output), rules)
     charge.recalls = 1
     return charge

@@ -64,9 +64,11 @@ class Job:
     def one(self, source: Source) -> Result:
         try:
             log = read_log(source)
+            requests = list(self.simulation().run(log.messages))
         except LogError as error:
             return Result(problem=error)
-        requests = list(self.simulation().run(log.messages))
+        except Exception as error:  # one odd log must not cost the result of hundreds
+            return Result(problem=LogError(f"replay failed on it ({error!r})"))
         problem = None if requests else NoConversationError("it holds no request that a model answered")
         return Result(log.title, requests, log.skipped, log.copies_history, problem)
 
