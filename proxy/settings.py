@@ -6,8 +6,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat, PositiveInt, PrivateAttr, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
 from trimtab.policies.lifecycle.options import EvictionOptions
@@ -26,6 +35,10 @@ ModeName = Literal["conservative", "normal", "aggressive"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 # Capitals only, so that a key pasted in place of its variable's name is refused and never quoted in a message.
 VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
+HostName = Annotated[str, AfterValidator(lambda text: HttpUrl(text if "//" in text else f"http://{text.strip()}").host)]
+HostNames = Annotated[
+    list[HostName], NoDecode, BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)
+]
 
 
 class SettingsError(Exception):
@@ -78,7 +91,7 @@ class Settings(BaseSettings):
 
     require_keys: bool | None = None  # unset: beyond loopback, and once any key has been added
     keys_grace: float = Field(300, ge=5)  # seconds for which known keys work while the store fails
-    allowed_hosts: list[str] = ["host.docker.internal"]  # besides loopback, for callers without a key
+    allowed_hosts: HostNames = ["host.docker.internal"]  # besides loopback, for callers without a key
     upstream_key_variable: VariableName | None = None
     messages_upstream_key_variable: VariableName | None = None
     retention: Retention = Retention()
@@ -150,11 +163,15 @@ def _read(file: Path, required: bool) -> dict[str, Any]:
     try:
         if not required and not file.exists():
             return {}
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SettingsError(f"{file} is not UTF-8 text: save it as UTF-8") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise SettingsError(f"cannot read {file}: {error}") from error
+    # Some names with an underscore would be taken as options of the settings library.
+    if unknown := sorted(values.keys() - Settings.model_fields.keys()):
+        raise SettingsError("\n".join(f"unknown setting '{name}' in {file}" for name in unknown))
+    return values
 
 
 def _refuse_unknown_variables() -> None:

@@ -43,7 +43,7 @@ class Admission:
             self._admit_without_key(request)
             return scope
         key = await self._verified({value.split()[-1] for _, value in carrying})
-        if key.monitor and scope["path"] != METRICS_PATH:
+        if key.monitor and (request.method, scope["path"]) != ("GET", METRICS_PATH):
             raise RefusedError(403, f"a monitor key reads {METRICS_PATH} and nothing else")
         if scope["path"] == METRICS_PATH and not key.monitor:
             raise RefusedError(403, "the metrics cover all tenants, and need a key from `trimtab keys add --monitor`")

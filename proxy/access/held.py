@@ -15,13 +15,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trimtab.adapters.compression import TooLargeError, UndecodableError
 from trimtab.proxy.access.admission import API_KEY_HEADERS
-from trimtab.proxy.access.destination import Destination, destination
 from trimtab.proxy.access.references import refuse_references
 from trimtab.proxy.access.refusal import RefusedError
 from trimtab.proxy.configuration import Configuration
 from trimtab.proxy.gateway.downstream import read_body
 from trimtab.proxy.settings import Settings, SettingsError
 from trimtab.proxy.upstream.client import Headers
+from trimtab.proxy.upstream.routing import Destination, destination
 
 # Matched against the path as it was sent, so no escape or dot segment can turn one into another.
 _PATHS = {

@@ -17,6 +17,7 @@ _REFERENCES = {
 }
 # The caller's own vocabulary: schemas, and the arguments that a model gave to a tool.
 _FREE_FORM = {"parameters", "input_schema", "output_schema", "input_examples", "schema", "metadata", "client_metadata"}
+_REASONING = ("encrypted_content", "content")
 
 
 def refuse_references(body: bytes) -> None:
@@ -47,8 +48,8 @@ def _reference_in(value: Any) -> str | None:
         return next(filter(None, map(_reference_in, value)), None)
     if not isinstance(value, dict):
         return None
-    if value.get("type") == "reasoning" and value.get("id"):
-        return None if value.get("encrypted_content") or value.get("content") else "reasoning without encrypted_content"
+    if value.get("type") == "reasoning" and value.get("id") and not any(map(value.get, _REASONING)):
+        return "reasoning without encrypted_content"
     # An item of the history, a stored prompt or an earlier audio reply, given by its id alone.
     if value.get("type") == "item_reference" or (value.get("id") and not value.keys() & {"type", "role", "function"}):
         return "an id without content"

@@ -3,7 +3,7 @@
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from trimtab.proxy.access.destination import destination
+from trimtab.proxy.upstream.routing import destination
 
 
 class RefusedError(Exception):

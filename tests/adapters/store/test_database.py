@@ -1,0 +1,95 @@
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from importlib import import_module
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from tests.support import memory
+from trimtab.adapters.store.database import Database, NewerSchemaError, StoreError, metadata
+from trimtab.adapters.store.facts import read_facts, write_fact
+
+database_url = memory.database_url
+
+
+@pytest.fixture
+def database(tmp_path, database_url):
+    with closing(Database(tmp_path / "state", database_url)) as opened:
+        yield opened
+
+
+def test_the_migrations_build_the_tables_as_the_code_defines_them(database):
+    import_module("trimtab.proxy.app")  # and with it every table
+
+    with database.transaction() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_newer_schema_is_refused_and_left_as_it_is(database, tmp_path, database_url):
+    with database.transaction() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+
+    with closing(Database(tmp_path / "state", database_url)) as older:
+        for _ in range(2):
+            with pytest.raises(NewerSchemaError, match=r"schema version 9999.*upgrade trimtab"):
+                write_fact(older, "a", "1")
+    assert read_facts(database) == {}
+
+
+def test_several_may_open_a_new_store_at_once(database, tmp_path, database_url):
+    def open_and_write(number):
+        with closing(Database(tmp_path / "state", database_url)) as own:
+            write_fact(own, str(number), "")
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(open_and_write, range(6)))
+
+    assert len(read_facts(database)) == 6
+
+
+def test_a_lock_that_is_never_released_is_an_error_and_not_a_hang(database):
+    with database.transaction() as holder:
+        holder.exec_driver_sql("INSERT INTO facts VALUES ('a', 'held')")
+        with pytest.raises(StoreError, match="lock"):
+            write_fact(database, "a", "late")
+
+    assert read_facts(database) == {"a": "held"}
+
+
+def test_what_is_written_after_the_file_was_deleted_is_kept(tmp_path):
+    with closing(Database(tmp_path / "50% of a?b#c")) as database:
+        write_fact(database, "before", "")
+        file = tmp_path / "50% of a?b#c" / "trimtab.db"
+        file.unlink()
+
+        write_fact(database, "after", "")
+
+        with closing(sqlite3.connect(file)) as other:
+            assert other.execute("SELECT name FROM facts").fetchall() == [("after",)]
+
+
+def test_a_store_restored_with_loose_permissions_becomes_private(tmp_path):
+    (tmp_path / "trimtab.db").touch()
+    (tmp_path / "trimtab.db").chmod(0o644)
+
+    with closing(Database(tmp_path)) as database:
+        write_fact(database, "a", "")
+        assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("trimtab.db*")] == [0o600] * 3
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:hunter2@127.0.0.1:port/db", "postgresql://me:a@hunter2@127.0.0.1/db"])
+def test_a_malformed_url_is_explained_without_its_password(tmp_path, url):
+    with pytest.raises(StoreError, match="must look like") as caught:
+        Database(tmp_path, url)
+
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_missing_driver_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+
+    with pytest.raises(StoreError, match=r"trimtab\[postgres\]"):
+        Database(tmp_path, "postgresql://127.0.0.1/db")

@@ -1,0 +1,18 @@
+from contextlib import closing
+
+import pytest
+
+from trimtab.adapters.store.database import Database
+from trimtab.adapters.store.keys import Keys
+
+
+@pytest.fixture
+def keys(tmp_path):
+    """Those of the state folder that `start` uses."""
+    with closing(Database(tmp_path / "state")) as database:
+        yield Keys(database)
+
+
+@pytest.fixture(autouse=True)
+def _quick_upkeep(monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.app.UPKEEP_SECONDS", 0.05)
