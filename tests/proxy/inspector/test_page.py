@@ -121,12 +121,14 @@ def test_a_rewrite_that_has_not_paid_off_shows_as_a_loss(page, gateway):
     rewrite = {"reason": "rent reached price", "start": 3, "saving": 40_000, "rent": 24_000, "price": 20_000}
     # 30,000 tokens went up uncached, at nine tenths more than their cached price.
     broken = billed("a", 30_000, 7_000, rewrite=rewrite, uncached=30_000, cached=0, direct_tokens=70_000)
-    gateway.services.ledger.append([billed("a", 1, 1), broken, billed("a", 1, 1)])
+    gateway.services.ledger.append([billed("a", 1, 1), broken, billed("a", 1, 9, rewrite=rewrite)])
     open_conversation(page, gateway)
-    cells = page.get_by_role("region", name="Rewrites").locator("td")
+    cells = page.get_by_role("region", name="Rewrites").locator("tr:last-child td")
     expect(cells).to_have_text(
         ["2", "Rent reached price", "40,000", "$0.0600", "$0.0500", "$0.0675", "$0.0100", "−$0.0475"]
     )
+    # Where the direct request would have cost more all the same, only the quote is known.
+    expect(page.get_by_role("region", name="Rewrites").locator("tr:first-child td").last).to_have_text("−$0.0400")
 
 
 def test_losses_unpriced_models_and_missing_figures_are_shown_as_such(page, gateway):
