@@ -60,13 +60,19 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
     output = rounds[-1].output * rules.output
 
     missed = bool(expected) and cached < HIT_SHARE * expected
-    direct_prompt = conversation.tokens * scale if edited else first.prompt
+    # Only the differences are the gateway's own counts. The rest of the estimate is the provider's figures.
+    direct_prompt = first.prompt + (conversation.tokens - outcome.sent_tokens) * scale * edited
     direct = opening
     if edited:
-        # What the provider failed to cache for the gateway, it would have failed to cache for the client.
-        direct_cached = outcome.direct_cached * scale * (cached / expected if missed else 1)
-        # A hit that other conversations prepared would have been the client's too.
-        direct_cached = max(direct_cached, 0 if outcome.expected_cached else min(cached, direct_prompt))
+        if missed:  # what the provider failed to cache for the gateway, it would have failed to cache for the client
+            direct_cached = outcome.direct_cached * scale * cached / expected
+        elif outcome.direct_cached:
+            direct_cached = cached + (outcome.direct_cached - outcome.expected_cached * bool(expected)) * scale
+        else:  # a hit that other conversations prepared would have been the client's too
+            direct_cached = 0 if outcome.expected_cached else cached
+        direct_cached = (
+            min(direct_cached, direct_prompt) if direct_cached >= rules.minimum else min(cached, direct_cached)
+        )
         never_cached = rules.marks == "cache_control" and not conversation.client_marks and not conversation.marks_last
         direct = direct_prompt if never_cached else input_cost(direct_prompt, direct_cached, None, rules)
 

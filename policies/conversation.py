@@ -5,6 +5,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from hashlib import sha256
 
+from trimtab.policies.outcomes import commands_in_call, commands_in_message, failed
 from trimtab.policies.terms import argument_text, is_path, terms_of, words_of
 
 
@@ -62,6 +63,20 @@ class Item:
         return tuple(term.rpartition("/")[2] for term in self.terms[:8] if is_path(term))
 
     @cached_property
+    def commands(self) -> tuple[str, ...]:
+        if self.kind is Kind.CALL:
+            return commands_in_call(self.text)
+        return commands_in_message(self.text) if self.kind is Kind.ASSISTANT else ()
+
+    @cached_property
+    def failed(self) -> bool:
+        return failed(self.text)
+
+    @cached_property
+    def lines(self) -> int:
+        return self.readable.count("\n") + 1
+
+    @cached_property
     def words(self) -> frozenset[str]:
         return words_of(self.readable)
 
@@ -104,8 +119,12 @@ class Conversation:
         return _digest_once(self.tools.text) + sha256(b"".join(item.key for item in self.system)).digest()
 
     @cached_property
+    def sizes(self) -> list[int]:
+        return [item.tokens for item in self.items]
+
+    @cached_property
     def tokens(self) -> int:
-        return self.head_tokens + sum(item.tokens for item in self.items)
+        return self.head_tokens + sum(self.sizes)
 
     @cached_property
     def reply_end(self) -> int:
@@ -127,4 +146,4 @@ class Conversation:
     @cached_property
     def signed_end(self) -> int:
         """The index after the last signed thinking, or 0. Changing anything before it invalidates that thinking."""
-        return max((at + 1 for at, item in enumerate(self.items) if item.signed), default=0)
+        return max([at + 1 for at, item in enumerate(self.items) if item.signed], default=0)

@@ -79,10 +79,12 @@ class Decision(Struct, omit_defaults=True):
     resends: bool = False  # the client has been seen to send its history again
     paused_until: int = 0  # the upstream refused an edit: make none before this length
     reviewed: int = 0  # the length at which a rewrite was last considered
+    work_start: int = 0  # the work in hand has used nothing before this item
     edits: dict[int, Edit] = field(default_factory=dict)
     additions: dict[int, tuple[Addition, ...]] = field(default_factory=dict)  # by the item that they follow
     folds: tuple[Fold, ...] = ()
     index_at: int | None = None  # the note that lists the names in what was omitted
+    index_tokens: int = 0
     marks: tuple[int, ...] = ()  # items that carry a cache breakpoint of the gateway's
     spaces: tuple[str, ...] = ()  # memory written by this lineage
 

@@ -91,7 +91,8 @@ def _stabilize(conversation: Conversation, decision: Decision, situation: Situat
     # The closing note is gone from the next request. Signed thinking would be bound to it, a provider that stores
     # the request would keep it, and a reply that the client has begun must come last.
     held = conversation.stored and not decision.resends
-    if conversation.thinks or held or conversation.reply_end == len(conversation.items):
+    thinks = conversation.thinks or conversation.signed_end or situation.rules.thinks
+    if thinks or held or conversation.reply_end == len(conversation.items):
         closing = None
     stable = stabilize(conversation, decision.head, Notes(closing, situation.keep_attribution))
     decision.head, decision.sent_head = stable.head, stable.key
@@ -131,7 +132,7 @@ def _direct_cached(
     if previous is None or _lapsed(conversation, previous, situation):
         return 0
     if decision.client_head == previous.client_head:
-        return conversation.head_tokens + sum(item.tokens for item in conversation.items[: previous.length])
+        return conversation.head_tokens + sum(conversation.sizes[: previous.length])
     same_tools = decision.client_head[:32] == previous.client_head[:32]
     return conversation.head_tokens if same_tools else 0
 

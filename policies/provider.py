@@ -20,6 +20,7 @@ class Rules(Options):
     lifetime: PositiveFloat | None = None  # idle seconds after which the cache counts as gone
     cache_key: bool = False  # takes `prompt_cache_key`
     late_system: bool = True  # takes a system message after the conversation has begun
+    thinks: bool = False  # may answer with signed thinking that the request did not ask for
     dollars: NonNegativeFloat | None = None  # for a million ordinary input tokens
     window: PositiveInt | None = None  # the most input tokens
 

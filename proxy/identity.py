@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,7 +21,7 @@ MOST_VOUCHED = 10_000
 _CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _THREADS = ("thread-id", "x-claude-code-session-id", "x-claude-code-agent-id", "session_id")
 _WORKING_DIRECTORY = re.compile(
-    r"<cwd>([^<\n]+)</cwd>|^[ -]*(?:Primary working|Working) directory: (.+)$", re.MULTILINE
+    r"(?:<cwd>|^[ -]*(?:Primary working|Working) directory: )((?:/|[A-Za-z]:\\)[^<\n]*)", re.MULTILINE
 )
 
 
@@ -126,16 +127,15 @@ def _json_object(text: Any) -> dict[str, Any]:
 
 
 def _working_directory(conversation: Conversation) -> str:
-    """As the agent states it before the model has spoken: no tool's output can name the project."""
-    for item in (*conversation.system, *conversation.items):
-        if item.kind in BY_MODEL:
-            break
-        if found := _stated_directory(item.text):
-            return found
-    return ""
+    """As the agent states it before the model has spoken.
+
+    A repository's own files are in that text too. They can contradict the agent, and then nothing is shared.
+    """
+    opening = takewhile(lambda item: item.kind not in BY_MODEL, chain(conversation.system, conversation.items))
+    stated = {directory for item in opening for directory in _stated_directories(item.text)}
+    return stated.pop() if len(stated) == 1 else ""
 
 
 @lru_cache(maxsize=64)
-def _stated_directory(text: str) -> str:
-    match = _WORKING_DIRECTORY.search(text)
-    return (match[1] or match[2]).strip() if match else ""
+def _stated_directories(text: str) -> tuple[str, ...]:
+    return tuple(directory.strip() for directory in _WORKING_DIRECTORY.findall(text))

@@ -8,6 +8,7 @@ from trimtab.adapters.models.helper import OpenAIHelper
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.decisions import DecisionStore
 from trimtab.adapters.store.ledger import Ledger
+from trimtab.adapters.store.verdicts import VerdictStore
 from trimtab.adapters.tokenizer import Tokenizer
 from trimtab.policies.helper import HelperModel
 from trimtab.proxy.background import Judge, Prose
@@ -35,7 +36,7 @@ class Services:
         self.cache_watch = CacheWatch()
         self.vouched = Vouched()
         self.prose = Prose(self.metrics)
-        self.judge = Judge(self.metrics)
+        self.judge = Judge(VerdictStore(self.database), self.metrics)
         helper = settings.helper
         self.helper_rules = self.configuration.catalog.rules(helper.model if helper else "")
         self.helper_for: Callable[[str], HelperModel] | None = None

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tests.support.agent import Agent
 from tests.support.gateway import Gateway
+from tests.support.offline import Offline
 from tests.support.upstream import Upstream
 from tests.support.wire import DIALECTS
 
@@ -54,3 +55,17 @@ def dialect(request):
 @pytest.fixture
 def agent(gateway, upstream, dialect):
     return Agent(gateway, upstream, dialect).user("Find out why the totals are wrong.")
+
+
+@pytest.fixture
+def offline(upstream, tmp_path):
+    """As `start`, without sockets."""
+    made = []
+
+    def make(**flags):
+        made.append(Offline(upstream, **{"state_dir": tmp_path / "state"} | flags))
+        return made[-1]
+
+    yield make
+    for gateway in made:
+        gateway.close()

@@ -30,6 +30,7 @@ class Dialect(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
     history_field: ClassVar[str]
+    message_shape: ClassVar[Any]
     system_field: ClassVar[str | None] = None
     mark_field: ClassVar[str] = "prompt_cache_breakpoint"
     no_tools: ClassVar[Any] = "none"  # the `tool_choice` that forbids calls

@@ -9,6 +9,7 @@ from typing import Any
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.jsontext import Encoded, Json
+from trimtab.adapters.dialects.shapes import fits
 from trimtab.policies.conversation import Conversation, Item, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
 from trimtab.policies.tokens import IMAGE_TOKENS, CountTokens
@@ -112,8 +113,8 @@ class Reader:
 
     def _parse(self, raw: bytes) -> Entry:
         message = jsontext.loads(raw)
-        if not isinstance(message, dict):
-            raise ValueError("a message is not a JSON object")
+        if not fits(message, self._dialect.message_shape):
+            raise ValueError("a message does not have this format's shape")
         kind = str(message.get("type") or "")
         if kind == "additional_tools":
             return Entry(raw, kind=kind, tools=jsontext.dumps(message.get("tools")))

@@ -44,11 +44,11 @@ class _Answer(BaseModel):
 class ModelEstimator:
     """The helper's verdicts where they have arrived, and the structural ones elsewhere."""
 
-    known: Callable[[Turn], Verdict | None]
+    known: Callable[[Sequence[Turn]], list[Verdict | None]]
 
     def judge(self, items: Sequence[Item], turns: Sequence[Turn]) -> list[Verdict]:
         defaults = StructuralEstimator().judge(items, turns)
-        return [self.known(turn) or default for turn, default in zip(turns, defaults, strict=True)]
+        return [verdict or default for verdict, default in zip(self.known(turns), defaults, strict=True)]
 
 
 def summaries_pay(main: Rules, helper: Rules, requests: int) -> bool:

@@ -9,7 +9,6 @@ from trimtab.policies.lifecycle.options import EvictionOptions
 from trimtab.policies.lifecycle.registry import Task
 from trimtab.policies.lifecycle.standing import SHORT_MESSAGE_CHARACTERS, standing_instructions
 from trimtab.policies.markers import marker
-from trimtab.policies.outcomes import commands_of, failed
 from trimtab.policies.planner.history import History
 from trimtab.policies.recall.exchange import remove_asides
 from trimtab.policies.recognition import ref_of
@@ -63,8 +62,8 @@ def describe_work(items: Sequence[Item], first: int, end: int) -> str:
         call = call_of(items, at) if items[at].kind is Kind.RESULT else None
         if call:
             files |= dict.fromkeys(filter(is_path, call.terms[:8]))
-            if len(commands) < COMMANDS and not failed(items[at].text):
-                commands |= dict.fromkeys(excerpt(command, 120) for command in commands_of(call)[:1])
+            if len(commands) < COMMANDS and not items[at].failed:
+                commands |= dict.fromkeys(excerpt(command, 120) for command in call.commands[:1])
         if len(files) >= FILES and len(commands) >= COMMANDS:
             break
     parts = {"Files": ", ".join(list(files)[:FILES]), "Worked": "; ".join(commands)}

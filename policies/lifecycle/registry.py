@@ -1,5 +1,6 @@
 """The task registry: what each part of a conversation was for, and whether it is over."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from trimtab.policies.lifecycle.turns import Estimator, State, Turn, request_of,
 from trimtab.policies.planner.history import History, Removal
 from trimtab.policies.terms import is_path
 
+RECORD_TOKENS = 100  # about what one more task adds to the records
 RETURN_TERMS = 3  # how many of a task's names show that the user is back on it; one file is enough
 BLOCKED_TASKS = 1  # a question counts as waiting until this many further tasks have come and gone
 
@@ -64,7 +66,8 @@ def registry(
     judged = []
     for later, task in zip(range(len(tasks) - 1, 0, -1), tasks, strict=False):
         state = task.state
-        if state is State.BLOCKED and later > BLOCKED_TASKS:
+        left_behind = task.end <= history.decision.work_start
+        if state is State.BLOCKED and (later > BLOCKED_TASKS or left_behind):
             state = State.COMPLETED
         if not only_finished:
             state = State.EVICTABLE
@@ -92,15 +95,30 @@ def phases(history: History, task: Task, length: int, removed: set[int]) -> Iter
 
 
 def evictions(history: History, tasks: Sequence[Task], window: int, step_removals: Sequence[Removal]) -> list[Removal]:
-    """What evicting each evictable task saves beyond the removal of its steps."""
-    removals = []
+    """What evicting each run of evictable tasks saves beyond the removal of its steps.
+
+    A run joins the evicted turns before it, so that their records are written anew as one and stay bounded.
+    """
+    joins = {fold.end: fold.first for fold in history.decision.folds if fold.evicted}
+    starts = [step.first for step in history.steps]
+    runs: list[Removal] = []
     for task in tasks:
-        if task.state is State.EVICTABLE:
-            inner = sum(removal.saving for removal in step_removals if task.first <= removal.first < task.end)
-            age = sum(step.first >= task.end for step in history.steps)
-            saving = history.size(task.first, task.end) - inner
-            removals.append(Removal(task.first, task.end, saving, max(age - window + 1, 1), evicts=True))
-    return removals
+        if task.state is not State.EVICTABLE:
+            continue
+        inner = sum(removal.saving for removal in step_removals if task.first <= removal.first < task.end)
+        size = history.size(task.first, task.end) - inner
+        # The index moves to another note. Only after a break with the earlier work does it shrink.
+        if task.first <= (history.decision.index_at or -1) < task.end and task.end > history.decision.work_start:
+            size = max(size - history.decision.index_tokens, 0)
+        saving = size - min(RECORD_TOKENS, size // 2)
+        idle = max(len(starts) - bisect_left(starts, task.end) - window + 1, 1)
+        first = joins.get(task.first, task.first)
+        if runs and runs[-1].end == first:
+            run = runs.pop()
+            total = run.saving + saving
+            first, saving, idle = run.first, total, round((run.saving * run.idle + saving * idle) / (total or 1))
+        runs.append(Removal(first, task.end, saving, idle, evicts=True))
+    return runs
 
 
 def _not_evicted(history: History) -> Iterator[range]:

@@ -11,6 +11,7 @@ LOOKBACK_STEPS = 150
 HALF_LIFE_STEPS = 10  # demand falls with the inverse of age, and has halved by then
 FILE_HALF_LIFE_STEPS = 15
 OTHER_WORK = 0.15  # the interest in a step that touches no file in use, where 1 is a file just read
+EARLIER_WORK = 0.05  # the share of its demand that remains for anything before a break
 WRITING_TOKENS, WRITING_LINES = 100, 5
 
 
@@ -19,7 +20,7 @@ def recency(age: int) -> float:
 
 
 def is_writing(item: Item) -> bool:
-    return item.tokens > WRITING_TOKENS and item.readable.count("\n") >= WRITING_LINES
+    return item.tokens > WRITING_TOKENS and item.lines > WRITING_LINES
 
 
 @dataclass

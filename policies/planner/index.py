@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Decision
-from trimtab.policies.outcomes import commands_of
-from trimtab.policies.planner.demand import Files, files_of, recency
-from trimtab.policies.planner.history import History
+from trimtab.policies.planner.demand import EARLIER_WORK, Files, files_of, recency
+from trimtab.policies.planner.history import History, Removal
 from trimtab.policies.planner.options import KeepOptions
 from trimtab.policies.terms import terms_of
 
@@ -17,11 +16,20 @@ SHARE_OF_OMITTED = 0.15  # at most
 # Demand for each token, on the scale of `least_demand`. A name is far denser than the text around it.
 SEEN_NAME, USED_NAME, COMMAND = 7.0, 35.0, 8.0
 LONGEST_COMMAND = 200
+NAME_TOKENS = 5
 
 _JOINT = re.compile(r"[./]")
 
 
-def index_budget(omitted_tokens: int, options: KeepOptions) -> int:
+def index_growth(history: History, removals: Sequence[Removal], options: KeepOptions) -> int:
+    """About how much these removals add to the index. Older names make room for about half of the new ones."""
+    current = (removal for removal in removals if not removal.evicts and removal.first >= history.decision.work_start)
+    names = {term for removal in current for item in history.items[removal.first : removal.end] for term in item.terms}
+    tokens = min(_budget(sum(removal.saving for removal in removals), options), NAME_TOKENS * len(names))
+    return tokens if history.decision.index_at is None else tokens // 2
+
+
+def _budget(omitted_tokens: int, options: KeepOptions) -> int:
     return min(options.index_tokens, int(SHARE_OF_OMITTED * omitted_tokens))
 
 
@@ -31,7 +39,7 @@ def build_index(history: History, decision: Decision, options: KeepOptions) -> s
     omitted = {at for at, edit in decision.edits.items() if edit.omits}
     demand, commands = _demand(history, omitted)
     shown = {form for term in _visible_terms(history, decision) for form in _forms(term)}
-    room = index_budget(sum(items[at].tokens for at in omitted), options) * 3.5  # names take more tokens than prose
+    room = _budget(sum(items[at].tokens for at in omitted), options) * 3.5  # names take more tokens than prose
     chosen = []
     for text in sorted(demand, key=lambda text: (-demand[text], -len(text))):
         if room <= 0 or demand[text] < options.least_name_demand:
@@ -53,23 +61,23 @@ def _demand(history: History, omitted: set[int]) -> tuple[dict[str, float], set[
     commands = set()
     end, steps = len(items), history.steps[-LOOKBACK_STEPS:]
     for age, step in enumerate(reversed(steps)):
-        weight, names = recency(age), files_of(history, step)
+        weight = recency(age) * (EARLIER_WORK if step.first < history.decision.work_start else 1)
+        names = files_of(history, step)
         seen = SEEN_NAME * weight * (files.interest(names) if names else 0.5) ** 0.5
         start = 0 if step is history.steps[0] else step.first
         for at in filter(omitted.__contains__, range(start, end)):
             item = items[at]
+            share = USED_NAME * weight if item.kind in (Kind.CALL, Kind.ASSISTANT) else seen
             for term in item.terms:
-                if item.kind in (Kind.CALL, Kind.ASSISTANT):
-                    demand[term] += USED_NAME * weight
-                else:
-                    demand[term] += seen * (0.3 if term[0].isdigit() else 0.5 if _JOINT.search(term) else 1)
-            for command in commands_of(item):
+                demand[term] += share
+            for command in item.commands:
                 line = command.partition("\n")[0]
                 if " " in line and len(line) <= LONGEST_COMMAND:
                     commands.add(line)
                     demand[line] += COMMAND * weight
         end = step.first
-    return demand, commands
+    # Of what a tool shows, numbers and long paths are the least often wanted for their size.
+    return {text: total * (0.5 if text[0].isdigit() or "/" in text else 1) for text, total in demand.items()}, commands
 
 
 def _visible_terms(history: History, decision: Decision) -> set[str]:

@@ -56,7 +56,10 @@ def best_offer(
         saving += removal.saving
         cached_saving += removal.saving if removal.first < cache.end else 0
         rent += cache.rules.read * removal.saving * removal.idle
-        price = cache.price(history, min(removal.first, latest_change), cached_saving) + options.recall_risk * saving
+        # What the provider does not hold yet would have been paid for in full on this very request.
+        at_once = cache.rules.write * (saving - cached_saving)
+        spoilt = cache.price(history, min(removal.first, latest_change), cached_saving)
+        price = max(spoilt + options.recall_risk * saving - at_once, 0)
         offer = Offer(removal.first, saving, rent, price)
         if saving >= options.least_saving and _surplus(offer, options) >= (_surplus(best, options) if best else 0):
             best = offer

@@ -3,8 +3,9 @@
 from trimtab.policies.conversation import Conversation, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.lifecycle.registry import Task
+from trimtab.policies.planner.breaks import latest_break
 from trimtab.policies.planner.history import History
-from trimtab.policies.planner.index import index_budget
+from trimtab.policies.planner.index import index_growth
 from trimtab.policies.planner.overflow import cut_results, harsher_modes
 from trimtab.policies.planner.pricing import HEAD, Cache, best_offer
 from trimtab.policies.planner.rewrite import Writer, drop_thinking, survey
@@ -33,11 +34,11 @@ def review(
         return None, []
     decision.reviewed = decision.length
     history = History(items, decision)
+    decision.work_start = latest_break(history)
     found = survey(history, mode, situation.estimator)
     declared = previous is not None and previous.recall
     latest_change = HEAD if not declared else len(items) if decision.index_at is None else decision.index_at
-    removable = sum(removal.saving for removal in found.removals)
-    index = index_budget(removable, mode.keep) if decision.index_at is None else 0
+    index = index_growth(history, found.removals, mode.keep)
     offer = best_offer(history, found.removals, cache, mode.keep, latest_change, index + TOOL_TOKENS * (not declared))
     if offer is None:
         return None, found.tasks
@@ -52,10 +53,10 @@ def review(
 
 def fit_window(conversation: Conversation, decision: Decision, situation: Situation) -> Rewrite | None:
     limit = size_limit(situation)
-    if limit is None or not situation.mode.eviction.on_overflow or conversation.tokens <= limit // 2:
+    if limit is None or not situation.mode.eviction.on_overflow or not _may_exceed(conversation, decision, limit):
         return None
     items = conversation.items[: conversation.length]
-    fixed = conversation.tokens - sum(item.tokens for item in items) + TOOL_TOKENS
+    fixed = conversation.tokens - sum(conversation.sizes[: len(items)]) + TOOL_TOKENS
     before = size = sum(decision.sizes(items))
     if fixed + size <= limit:
         return None
@@ -81,6 +82,11 @@ def fit_window(conversation: Conversation, decision: Decision, situation: Situat
 def size_limit(situation: Situation) -> int | None:
     window = situation.rules.window and int(WINDOW_SHARE * situation.rules.window)
     return min(filter(None, (window, situation.mode.max_context, situation.limit)), default=None)
+
+
+def _may_exceed(conversation: Conversation, decision: Decision, limit: int) -> bool:
+    added = sum(addition.tokens for additions in decision.additions.values() for addition in additions)
+    return conversation.tokens + added + TOOL_TOKENS > limit
 
 
 def _is_due(conversation: Conversation, decision: Decision, previous: Decision | None, cache: Cache) -> bool:

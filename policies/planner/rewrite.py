@@ -100,7 +100,7 @@ class Writer:
     def _attach_index(self, history: History, decision: Decision, fold: Fold, note_at: int) -> None:
         """There is one index, in the newest note, so that each rewrite can rank all that was omitted afresh."""
         index = build_index(history, decision, self.mode.keep)
-        decision.index_at = fold.note if index else None
+        decision.index_at, decision.index_tokens = fold.note if index else None, self.count(index)
         if index and fold.evicted:
             *others, record = decision.additions[note_at]
             text = f"{record.text}\n{index}"

@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from trimtab.policies.conversation import Kind
-from trimtab.policies.outcomes import failed
-from trimtab.policies.planner.demand import HALF_LIFE_STEPS, Files, files_of, is_writing, recency
+from trimtab.policies.planner.demand import EARLIER_WORK, HALF_LIFE_STEPS, Files, files_of, is_writing, recency
 from trimtab.policies.planner.history import History, Removal
 from trimtab.policies.planner.options import KeepOptions
 from trimtab.policies.steps import Step
@@ -21,7 +20,8 @@ def window_steps(history: History, options: KeepOptions) -> int:
     """How many of the newest steps stay whatever they hold."""
     count = len(history.items)
     for age, step in history.live_steps:
-        if age >= options.steps and history.size(step.first, count) > options.tokens:
+        beyond = step.first < history.decision.work_start or history.size(step.first, count) > options.tokens
+        if age >= options.steps and beyond:
             return age
     return len(history.steps)
 
@@ -33,6 +33,7 @@ def select(history: History, window: int, options: KeepOptions) -> tuple[set[int
     for age, step in history.live_steps:
         if age >= window and step.uses_tools and step.whole:
             interest = files.interest(files_of(history, step)) + SOURCE_OF_TERM * min(sources[step.first], 4)
+            interest *= EARLIER_WORK if step.first < history.decision.work_start else 1
             ranked.append((_demand(history, step, later, interest) * recency(age), age, step))
         later.add(history, step)
 
@@ -62,7 +63,7 @@ class _Later:
         for item in history.items[step.first : step.end]:
             if item.kind is Kind.RESULT:
                 self.results.add(item.text)
-                self.successes += not failed(item.text)
+                self.successes += not item.failed
                 continue
             if item.kind is Kind.CALL:
                 self.calls.add(item.text)
@@ -82,7 +83,7 @@ def _demand(history: History, step: Step, later: _Later, interest: float) -> flo
     if repeated or overwritten:
         return 0
     # An error counts as unresolved until its call is repeated or the work has plainly moved on.
-    if later.successes < HALF_LIFE_STEPS and any(failed(item.text) for item in results):
+    if later.successes < HALF_LIFE_STEPS and any(item.failed for item in results):
         interest += UNRESOLVED_ERROR
     return interest * max(1 - IMAGE_TOKENS * sum(item.images for item in results) / max(size, 1), 0)
 

@@ -12,6 +12,9 @@ from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.jsontext import dumps
 from trimtab.proxy.upstream.client import Headers
 
+# An upstream's pages share their origin with the inspector, and must not be able to read its token.
+_SANDBOX = (b"content-security-policy", b"sandbox")
+
 
 class Downstream:
     def __init__(self, send: Send) -> None:
@@ -20,7 +23,7 @@ class Downstream:
 
     async def start(self, status: int, headers: Headers) -> None:
         self.started = True
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, _SANDBOX]})
 
     async def write(self, data: bytes, last: bool = False) -> None:
         if data or last:

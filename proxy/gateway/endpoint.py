@@ -9,7 +9,6 @@ from starlette.types import Receive, Scope, Send
 
 from trimtab.adapters.compression import ENCODINGS, TooLargeError, UndecodableError
 from trimtab.adapters.dialects.base import Dialect
-from trimtab.adapters.dialects.jsontext import TooDeepError
 from trimtab.proxy.gateway.attempts import Attempts
 from trimtab.proxy.gateway.call import OFF, Call
 from trimtab.proxy.gateway.downstream import Downstream, read_body, until_hang_up
@@ -48,7 +47,7 @@ class Gateway:
             return await self._pass_through(request, client, speaks, url)
         except TooLargeError as error:
             return await client.error(speaks, 413, str(error))
-        except (TooDeepError, UndecodableError, httpx2.InvalidURL) as error:
+        except (UndecodableError, httpx2.InvalidURL) as error:
             return await client.error(speaks, 400, str(error))
         except ClientDisconnect:
             return None

@@ -19,6 +19,7 @@ from trimtab.adapters.store.decisions import Known, variant_of
 from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Decision
 from trimtab.policies.lifecycle.judging import summaries_pay
+from trimtab.policies.lifecycle.turns import StructuralEstimator
 from trimtab.policies.pipeline import decide, unabridged
 from trimtab.policies.recall.exchange import Exchange, fingerprint, reply_at
 from trimtab.policies.recognition import chain
@@ -106,7 +107,7 @@ class Planner:
             refused=refused_features(services.configuration.facts, plan.subject),
             keep_attribution=urlsplit(call.base_url).hostname == "api.anthropic.com",
             limit=limit,
-            estimator=services.judge.estimator(links),
+            estimator=services.judge.estimator(links) if services.helper_for else StructuralEstimator(),
             compressed=lambda item: services.prose.ready(caller, item),
             recollect=lambda decision, message: self._recollect(call, plan, decision, message),
             may_write_memory=plan.caller in services.vouched,
@@ -163,7 +164,9 @@ class Planner:
             # If another request or replica decided first, the next pass finds its decision and replays it.
             if saved := store.save(plan.links, outcome.decision, known):
                 if not replay_only:
-                    self._start_background_work(call, plan, before.length if before else 0)
+                    self._start_background_work(
+                        call, plan, outcome.decision.conversation, before.length if before else 0
+                    )
                 return evolve(plan, outcome=outcome, known=saved)
         raise RuntimeError("the decision stored for this history cannot be read")
 
@@ -179,7 +182,7 @@ class Planner:
         )
         return ((reply, exchange),) if exchange and reply.stop <= plan.document.conversation.length else ()
 
-    def _start_background_work(self, call: Call, plan: Plan, seen: int) -> None:
+    def _start_background_work(self, call: Call, plan: Plan, name: str, seen: int) -> None:
         assert plan.document and plan.situation
         services, mode, conversation = self._services, plan.situation.mode, plan.document.conversation
         if mode.prose.enabled and conversation.can_recall:
@@ -188,7 +191,7 @@ class Planner:
             requests = sum(item.kind in (Kind.USER, Kind.RESULT) for item in conversation.items)
             summarize = summaries_pay(plan.rules, services.helper_rules, requests)
             model = services.helper_for(call.tenant)
-            services.judge.prepare(model, conversation.items, plan.links, mode.eviction.batch_turns, summarize)
+            services.judge.prepare(model, name, conversation.items, plan.links, mode.eviction.batch_turns, summarize)
 
     def _write(self, plan: Plan) -> Plan:
         plan = evolve(plan, outbound=plan.outcome.outbound) if plan.outcome else plan

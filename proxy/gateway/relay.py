@@ -6,6 +6,7 @@ import time
 import httpx2
 
 from trimtab.adapters.dialects import jsontext
+from trimtab.adapters.dialects.jsontext import TooDeepError
 from trimtab.adapters.dialects.reply import Reply, Watch
 from trimtab.adapters.dialects.sse import Decoder, Event, OversizedEventError
 from trimtab.adapters.dialects.writing import write
@@ -39,6 +40,11 @@ class Relay:
             await self._fail(*describe_failure(error, self._attempts.url))
         except (TornStreamError, OversizedEventError) as error:
             await self._fail(502, f"trimtab: {error}")
+        except TooDeepError as error:
+            await self._fail(400, str(error))
+        except Exception as error:
+            self._attempts.planner.fail_open(self._call, "reply", error)
+            await self._fail(502, "trimtab: the upstream's reply could not be relayed")
         finally:
             self._note_usage()
             self._services.bookkeeper.request(self._call)
@@ -71,7 +77,7 @@ class Relay:
             await asyncio.to_thread(self._save, recalls)
         if streams:
             return await self._client.write(reply.closing_events(), last=True)
-        merged = reply.whole_body()
+        merged = reply.whole_body() if reply.ended else None
         body = response.content if merged is None else jsontext.dumps(merged)
         return await self._client.whole(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS), body)
 
@@ -79,20 +85,13 @@ class Relay:
         decoder = Decoder()
         try:
             async for chunk in response.aiter_bytes():
-                await self._write(b"".join([self._feed(reply, event) for event in decoder.feed(chunk)]), reply)
+                await self._write(b"".join(map(reply.feed, decoder.feed(chunk))), reply)
         except httpx2.TransportError:
             if not reply.ended:
                 raise
-        await self._client.write(b"".join([self._feed(reply, event) for event in decoder.flush()]) + reply.drain())
+        await self._client.write(b"".join(map(reply.feed, decoder.flush())) + reply.drain())
         if not reply.ended:
             raise TornStreamError("the upstream's stream ended before the reply did")
-
-    def _feed(self, reply: Reply, event: Event) -> bytes:
-        try:
-            return reply.feed(event)
-        except Exception as error:  # an event of a shape that nobody expected is the client's to judge
-            self._attempts.planner.fail_open(self._call, "reply", error)
-            return event.raw
 
     async def _write(self, data: bytes, reply: Reply) -> None:
         """A long call that is being held back must not look like silence."""
@@ -102,11 +101,14 @@ class Relay:
             await self._client.write(data or reply.keepalive())
 
     async def _take(self, response: httpx2.Response, reply: Reply) -> None:
-        body = await response.aread()
         try:
-            reply.take(jsontext.loads(body))
-        except Exception as error:
-            self._attempts.planner.fail_open(self._call, "reply", error)
+            body = jsontext.loads(await response.aread())
+        except (ValueError, TooDeepError):
+            body = None
+        if isinstance(body, dict):
+            reply.take(body)
+        elif reply.rounds > 1 or "json" in response.headers.get("content-type", ""):
+            raise TornStreamError("the upstream's reply is not a whole JSON object")
 
     def _recalls(self) -> Recalls | None:
         call, plan = self._call, self._call.plan

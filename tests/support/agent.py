@@ -64,6 +64,7 @@ class Agent:
             response = self.post(**fields)
             assert response.status_code == 200, response.text
             reply = response.json()
+        sent = len(self.history)
         if self.dialect == "chat":
             message = reply["choices"][0]["message"]
             self.history.append({name: value for name, value in message.items() if name not in ("parsed", "refusal")})
@@ -71,7 +72,12 @@ class Agent:
             self.history += (
                 reply["output"] if "output" in reply else [{"role": "assistant", "content": reply["content"]}]
             )
-        self.said = [block for block in self._blocks()[self._sent :] if block[0] in ("assistant", "call")]
+        new = self.history[sent:]
+        self.said = [
+            block
+            for block in wire.blocks(self.dialect, {"input": new, "messages": new})
+            if block[0] in ("assistant", "call")
+        ]
         self.pending = [call_id for kind, _, call_id in self.said if kind == "call"]
         return reply
 
@@ -104,15 +110,6 @@ class Agent:
             outputs += self.work(1, **options)
             assert len(outputs) < 80, "no rewrite came"
         return outputs
-
-    @property
-    def _sent(self):
-        """How many blocks come before the model's latest reply."""
-        kinds = [block[0] for block in self._blocks()]
-        return max(at + 1 for at, kind in enumerate(kinds) if kind in ("user", "result"))
-
-    def _blocks(self):
-        return wire.blocks(self.dialect, self.body())
 
     def _through_sdk(self, body, stream):
         options = {"api_key": "sk-test", "max_retries": 0}

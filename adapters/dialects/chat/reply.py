@@ -5,6 +5,7 @@ from typing import Any
 from trimtab.adapters.dialects.deltas import accumulate, settled
 from trimtab.adapters.dialects.jsontext import Json, text
 from trimtab.adapters.dialects.reply import Numbering, Reply, Watch, openai_usage, with_earlier_output
+from trimtab.adapters.dialects.shapes import ChatBody, fits
 from trimtab.adapters.dialects.sse import Event, data_event
 from trimtab.policies.markers import RECALL_TOOL
 
@@ -38,6 +39,8 @@ class ChatReply(Reply):
 
     def feed(self, event: Event) -> bytes:
         chunk = event.json()
+        if not fits(chunk, ChatBody):
+            return event.raw
         if not chunk:
             if event.data.strip() != b"[DONE]":
                 return event.raw
@@ -118,7 +121,7 @@ class ChatReply(Reply):
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
         self.ended, self._body = True, body
-        if self.watch and body.get("choices"):
+        if self.watch and fits(body, ChatBody) and body.get("choices") and "message" in body["choices"][0]:
             choice = body["choices"][0]
             self.complete = choice.get("finish_reason") not in ("length", "content_filter")
             self._message = {name: value for name, value in choice["message"].items() if name != "tool_calls"}

@@ -7,6 +7,7 @@ from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits, openai
 from trimtab.adapters.dialects.chat.reply import ChatReply, call_parts
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.dialects.reply import Reply, Watch
+from trimtab.adapters.dialects.shapes import ChatMessage
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
@@ -21,6 +22,7 @@ class Chat(Dialect):
     name = "chat"
     path = "/v1/chat/completions"
     history_field = "messages"
+    message_shape = ChatMessage
 
     def traits(self, field: Field) -> Traits:
         plain = field("n") in (None, 1) and not field("functions") and not field("audio")
@@ -58,8 +60,8 @@ class Chat(Dialect):
         if item.kind is not Kind.CALL:
             return message | {"content": content.with_text(message.get("content"), text, keep_media)}
         (call,) = message["tool_calls"]
-        holder, name = ("custom", "input") if "custom" in call else ("function", "arguments")
-        return message | {"tool_calls": [call | {holder: call[holder] | {name: text}}]}
+        holder, name = ("custom", "input") if call.get("custom") else ("function", "arguments")
+        return message | {"tool_calls": [call | {holder: (call.get(holder) or {}) | {name: text}}]}
 
     def with_mark(self, message: Json, lifetime: str | None) -> Json:
         return message | {"content": content.with_mark(message["content"], {self.mark_field: {"mode": "explicit"}})}

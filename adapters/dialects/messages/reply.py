@@ -7,6 +7,7 @@ from typing import Any
 from trimtab.adapters.dialects.deltas import accumulate, settled
 from trimtab.adapters.dialects.jsontext import Json, text
 from trimtab.adapters.dialects.reply import Numbering, Reply, Watch, whole_number, with_earlier_output
+from trimtab.adapters.dialects.shapes import MessagesBody, MessagesEvent, fits
 from trimtab.adapters.dialects.sse import Event, named_event
 from trimtab.policies.accounting import Usage
 
@@ -31,9 +32,11 @@ class MessagesReply(Reply):
 
     def feed(self, event: Event) -> bytes:
         value = event.json()
-        kind = value.get("type")
+        if not fits(value, MessagesEvent):
+            return event.raw
+        kind = value["type"]
         if kind == "message_start":
-            self._report(value["message"].get("usage"))
+            self._report(value.get("message", {}).get("usage"))
             return event.raw if self.rounds == 1 else b""
         if kind == "message_delta":
             self._report(value.get("usage"))
@@ -78,7 +81,7 @@ class MessagesReply(Reply):
         self._report(body.get("usage"))
         self._stop(body)
         self.ended, self._ending = True, body
-        if self.watch:
+        if self.watch and fits(body, MessagesBody):
             self._blocks = dict(enumerate(body.get("content") or []))
             self.altered |= any(map(self._is_hidden, self._blocks.values()))
 

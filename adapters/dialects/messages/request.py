@@ -8,6 +8,7 @@ from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.dialects.messages.reply import MessagesReply
 from trimtab.adapters.dialects.reply import Reply, Watch
+from trimtab.adapters.dialects.shapes import MessagesTurn
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
@@ -21,14 +22,15 @@ class Messages(Dialect):
     name = "messages"
     path = "/v1/messages"
     history_field = "messages"
+    message_shape = MessagesTurn
     system_field = "system"
     mark_field = "cache_control"
     no_tools: ClassVar[Any] = {"type": "none"}
 
     def traits(self, field: Field) -> Traits:
         return {
-            "forces_tool": (field("tool_choice") or {}).get("type") in ("tool", "none"),
-            "thinks": (field("thinking") or {}).get("type") not in (None, "disabled"),
+            "forces_tool": _type_of(field("tool_choice")) in ("tool", "none"),
+            "thinks": _type_of(field("thinking")) not in (None, "disabled"),
             "marks_last": field("cache_control") is not None,
         }
 
@@ -90,9 +92,9 @@ def _block_item(single: Any) -> Item | None:
     if block is None or kind not in ("tool_use", "tool_result", "thinking", "redacted_thinking"):
         return None
     if kind == "tool_use":
-        return Item(Kind.CALL, jsontext.text(block.get("input")), str(block.get("id")), str(block.get("name")))
+        return Item(Kind.CALL, jsontext.text(block.get("input")), str(block.get("id") or "?"), str(block.get("name")))
     if kind == "tool_result":
-        return content.content_item(Kind.RESULT, block.get("content"), block.get("tool_use_id"))
+        return content.content_item(Kind.RESULT, block.get("content"), block.get("tool_use_id") or "?")
     signature, thought = block.get("signature") or block.get("data"), str(block.get("thinking") or "")
     return Item(
         Kind.REASONING,

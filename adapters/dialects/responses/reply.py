@@ -4,6 +4,7 @@ from typing import Any
 
 from trimtab.adapters.dialects.jsontext import Json, text
 from trimtab.adapters.dialects.reply import Numbering, Reply, Watch, openai_usage, with_earlier_output
+from trimtab.adapters.dialects.shapes import ResponsesBody, ResponsesEvent, fits
 from trimtab.adapters.dialects.sse import Event, named_event
 from trimtab.policies.markers import RECALL_TOOL
 
@@ -38,7 +39,9 @@ class ResponsesReply(Reply):
 
     def feed(self, event: Event) -> bytes:
         value = event.json()
-        kind = value.get("type")
+        if not fits(value, ResponsesEvent):
+            return b"" if self.altered and event.data.strip() == b"[DONE]" else event.raw
+        kind = value["type"]
         if kind in _ENDING:
             self.take(value.get("response") or {})
             self.complete = kind == "response.completed"
@@ -46,15 +49,17 @@ class ResponsesReply(Reply):
             self.ended = True
         elif kind in _OPENING:
             self._opening = self._opening or value.get("response") or {}
-        if not self.watch or not isinstance(kind, str):
+        if not self.watch:
             self._sequence = value.get("sequence_number", self._sequence)
-            return b"" if self.altered and event.data.strip() == b"[DONE]" else event.raw
+            return event.raw
         if kind in _ENDING:
             released = b"".join(self._release(index) for index in list(self._held))
             self._ending = value
             return released + (b"" if self.altered else self._emit(value | {"response": self._for_client()}))
         if kind in _OPENING:
-            return b"" if self.rounds > 1 else self._emit(value | {"response": _without_recall(value.get("response"))})
+            return (
+                b"" if self.rounds > 1 else self._emit(value | {"response": _without_recall(value.get("response", {}))})
+            )
         return self._feed_item(event, value)
 
     def _feed_item(self, event: Event, value: Json) -> bytes:
@@ -90,7 +95,8 @@ class ResponsesReply(Reply):
 
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens")
-        self.ended, self.complete, self._response = True, body.get("status") in (None, "completed"), body
+        self.ended, self.complete = True, body.get("status") in (None, "completed")
+        self._response = body if fits(body, ResponsesBody) else {}
         self.altered |= any(map(self._is_hidden, self.output()))
 
     def output(self) -> list[Json]:
@@ -122,7 +128,7 @@ class ResponsesReply(Reply):
         return [*self._shown, *(item for item in self.output() if not self._is_hidden(item))]
 
     def _for_client(self) -> Json:
-        response = _without_recall(self._response) if self.watch else self._response
+        response: Json = _without_recall(self._response) if self.watch else self._response
         if not self.altered:
             return response
         response = response | {"output": self._shown_so_far()}
@@ -134,8 +140,12 @@ class ResponsesReply(Reply):
         return response if self._stored or "id" not in self._opening else response | {"id": self._opening["id"]}
 
 
-def _without_recall(holder: Any) -> Json:
+def _name_of(tool: Any) -> Any:
+    return tool.get("name") if isinstance(tool, dict) else None
+
+
+def _without_recall(holder: Any) -> Any:
     """A response repeats the request's tools."""
     if not isinstance(holder, dict) or not isinstance(holder.get("tools"), list):
-        return holder or {}
-    return holder | {"tools": [_without_recall(tool) for tool in holder["tools"] if tool.get("name") != RECALL_TOOL]}
+        return holder
+    return holder | {"tools": [_without_recall(tool) for tool in holder["tools"] if _name_of(tool) != RECALL_TOOL]}

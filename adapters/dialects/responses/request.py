@@ -7,6 +7,7 @@ from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits, openai
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.dialects.reply import Reply, Watch
 from trimtab.adapters.dialects.responses.reply import CALL_FIELDS, ResponsesReply, call_parts
+from trimtab.adapters.dialects.shapes import ResponsesItem
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
@@ -20,6 +21,7 @@ class Responses(Dialect):
     name = "responses"
     path = "/v1/responses"
     history_field = "input"
+    message_shape = ResponsesItem
     system_field = "instructions"
 
     def traits(self, field: Field) -> Traits:

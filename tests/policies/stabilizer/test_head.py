@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from tests.support.agent import Agent, output
+from tests.support.wire import Say
+
+RULES = "\n".join(
+    f"Rule {letter}: keep the {letter}-ledger balanced at all times, and say so." for letter in "abcdefghijkl" * 8
+)
+
+
+@pytest.fixture
+def planned(offline, upstream, dialect):
+    return Agent(offline(mode="conservative"), upstream, dialect).user("Go.")
+
+
+def run(agent, *systems):
+    for agent.system in systems:
+        agent.work(1, lines=3)
+    return agent.upstream.received[-len(systems) :]
+
+
+def hits(later, earlier):
+    """All of the earlier request but its closing note opens the later one."""
+    kept = [block for block in earlier.blocks if not block[1].startswith("[closing note")]
+    return later.blocks[: len(kept)] == kept
+
+
+def test_a_clock_never_breaks_the_prefix_and_only_the_current_time_is_sent(planned):
+    first, second, third = run(planned, *(f"Current time: 10:0{minute}\n{RULES}" for minute in range(3)))
+    assert hits(second, first) and hits(third, second)
+    assert "Current time: 10:02" in third.blocks[-1][1] and "10:01" not in third.text
+    assert third.blocks[-1][0] == ("user" if planned.dialect == "messages" else "system")
+
+
+def test_a_hash_on_the_first_line_is_learnt_from_its_first_change(planned):
+    _, second, third = run(planned, *(f"x-billing: cch={value}\n{RULES}" for value in ("1a2b3", "4c5d6", "7e8f9")))
+    assert hits(third, second)
+    assert "cch=7e8f9" in third.text and "4c5d6" not in third.text
+
+
+def test_one_customers_line_is_never_sent_for_another(planned, upstream):
+    for name in ("Alice", "Bob", "Carol"):
+        agent = planned.fork()
+        agent.system = f"Customer: {name}\n{RULES}"
+        agent.send()
+    for request, name in zip(upstream.received, ("Alice", "Bob", "Carol"), strict=True):
+        assert [
+            (kind, text.count("Customer: ")) for kind, text, _ in request.blocks if f"Customer: {name}" in text
+        ] == [("system", 1)]
+        assert request.text.count("Customer: ") == 1
+
+
+def test_a_real_change_of_instructions_is_passed_on_where_it_stands(planned):
+    systems = [
+        f"{RULES}\nYou may push.",
+        f"{RULES}\nNever push to main.",
+        "Wholly new.\n" + RULES.replace("say", "log"),
+    ]
+    for request, system in zip(run(planned, *systems), systems, strict=True):
+        assert ("system", system, "") in request.blocks
+    assert "line 1: Wholly new." in planned.gateway.outcome.miss
+
+
+def test_signed_thinking_never_gets_a_closing_note(offline, upstream):
+    agent = Agent(offline(), upstream, "messages", f"Current time: 10:00\n{RULES}", thinking={"type": "adaptive"})
+    agent.user("Go.").work(3, thinking="Hm.")
+    assert "closing note" not in upstream.last.text and "Current time: 10:00" in upstream.last.text
+
+
+def test_reordered_tools_and_keys_go_up_in_the_order_first_seen(planned, upstream):
+    planned.tools = ["shell", "browse", "edit"]
+    planned.work(1)
+    first = upstream.last
+    reordered = [dict(reversed(tool.items())) for tool in reversed(planned.body()["tools"])]
+    planned.send(tools=reordered)
+    assert json.dumps(upstream.last.body["tools"]) == json.dumps(first.body["tools"])
+
+
+def test_a_real_change_of_tools_reaches_the_model(planned, upstream):
+    planned.work(1)
+    planned.tools = ["browse", "deploy"]
+    planned.send()
+    assert upstream.last.body["tools"] == planned.body()["tools"]
+    assert planned.gateway.outcome.miss == "the tools changed"
+
+
+@pytest.mark.parametrize(("target", "kind"), [("developer", "system"), ("user", "user")])
+def test_conversations_in_different_folders_share_the_stable_text(offline, upstream, dialect, target, kind):
+    gateway = offline(stabilizer={"target": target})
+    for folder in ("shop", "blog"):
+        system = f"You are an agent.\nWorking directory: /srv/{folder}\nCurrent date: 2026-05-01\n{RULES}"
+        Agent(gateway, upstream, dialect, system).user(f"Look at the {folder}.").send()
+        assert upstream.last.text.startswith(f"You are an agent.\n{RULES}")
+        moved = f"Working directory: /srv/{folder}\nCurrent date: 2026-05-01"
+        assert [block[0] for block in upstream.last.blocks if moved in block[1]] == [kind]
+    assert upstream.received[0].body.get("prompt_cache_key") == upstream.last.body.get("prompt_cache_key")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Write headers like this:\nCurrent date: 2026-05-01",
+        "```\nWorking directory: /srv\n```",
+        "<example>\nSession id: 12345\n</example>",
+        "Working directory: /srv\nNever leave the folder above.",
+        "First log\nSession id: 1\nSecond log\nSession id: 2",
+    ],
+)
+def test_a_line_whose_meaning_depends_on_its_place_is_not_moved(planned, text):
+    (request,) = run(planned, f"{text}\n{RULES}")
+    assert ("system", f"{text}\n{RULES}", "") in request.blocks
+
+
+def test_a_cache_key_is_supplied_only_where_it_is_missing_and_supported(offline, upstream):
+    def key(**fields):
+        Agent(offline(), upstream, "chat", output(0), **fields).user("Go.").send(Say("Done."))
+        return upstream.last.body.get("prompt_cache_key")
+
+    assert key() and key() == key()
+    assert key(prompt_cache_key="mine") == "mine"
+    assert key(model="llama-3") is None

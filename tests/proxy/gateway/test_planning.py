@@ -1,0 +1,238 @@
+import gzip
+import json
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support import wire
+from tests.support.agent import Agent, output
+from tests.support.gateway import GatewayProcess
+from tests.support.offline import Offline
+from tests.support.upstream import Raw, Upstream
+from tests.support.wire import Say
+from trimtab.policies.conversation import Kind
+from trimtab.policies.markers import RECALL_TOOL, refs_in
+from trimtab.policies.recall.tool import Archive
+from trimtab.policies.recognition import ref_of, resolve
+
+CAPTURES = Path(__file__).parents[4] / "shared" / "captures"
+
+
+@pytest.fixture
+def planned(offline, upstream, dialect):
+    return Agent(offline(), upstream, dialect).user("Find out why the totals are wrong.")
+
+
+def test_after_kill_9_the_same_history_goes_up_as_the_same_text_and_recall_still_works(upstream, tmp_path):
+    agent = Agent(GatewayProcess(upstream.url, tmp_path), upstream, "chat").user("Go.")
+    try:
+        outputs = agent.work_until_rewritten()
+        agent.send(Say(calls=[(RECALL_TOOL, {"query": "reading"})]), Say("Seen."))
+        agent.user("Next.").fork().send()
+        before = upstream.last
+        agent.gateway.close()
+
+        agent.gateway = GatewayProcess(upstream.url, tmp_path)
+        agent.fork().send()
+        assert upstream.last.raw == before.raw
+        line = outputs[0].split("\n")[77].strip()
+        agent.send(Say(calls=[(RECALL_TOOL, {"query": line})]), Say("Seen."))
+        assert line in upstream.last.blocks[-1][1]
+    finally:
+        agent.gateway.close()
+
+
+def test_the_store_holds_no_tool_output_and_no_key(planned, tmp_path):
+    planned.send(Say(calls=[("shell", {"command": "env"})]))
+    planned.results("\x1b[1mPAYROLL_SECRET\x1b[0m=hunter2\n" * 3 + output(0)).work_until_rewritten()
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "state").iterdir() if file.is_file())
+    assert not re.search(rb"PAYROLL|hunter2|sk-test|measure \d|totals", stored)
+
+
+def test_interleaved_conversations_forks_and_retries_each_keep_their_prefix(planned, upstream):
+    other = Agent(planned.gateway, upstream, planned.dialect).user("Something else.")
+    early = planned.fork()
+    planned.work_until_rewritten()
+    rewritten = upstream.last
+    other.work(3)
+    others = upstream.last
+
+    early.work(1)
+    assert not upstream.last.offers_recall, "a decision applies only to requests that extend it"
+    for branch in (planned.fork(), planned.fork()):
+        branch.work(1)
+        assert upstream.last.extends(rewritten)
+    planned.post()
+    planned.post()
+    assert upstream.last.raw == upstream.received[-2].raw
+    other.work(1)
+    assert upstream.last.extends(others)
+
+
+def test_a_changed_system_prompt_does_not_lose_the_conversation(planned, upstream):
+    outputs = planned.work_until_rewritten()
+    name = planned.gateway.outcome.decision.conversation
+    planned.system += "\nReminder: be brief."
+    planned.send()
+    assert planned.gateway.outcome.decision.conversation == name
+    assert "Reminder: be brief." in upstream.last.text and outputs[0] not in upstream.last.text
+
+
+def test_agents_that_open_with_the_same_message_keep_their_own_heads(offline, upstream):
+    gateway = offline()
+    small = Agent(gateway, upstream, "messages", thinking={"type": "adaptive"}).user("Hello")
+    large = Agent(gateway, upstream, "messages", output(0, 600), thinking={"type": "adaptive"}).user("Hello")
+    for agent in (small, large, small, large):
+        agent.work(1, thinking="Hm.")
+    assert [request.offers_recall for request in upstream.received] == [False, True, False, True]
+
+
+@pytest.mark.parametrize("header", ["authorization", "x-trimtab-user"])
+def test_another_caller_inherits_no_decision(planned, header):
+    planned.work(2)
+    name = planned.gateway.outcome.decision.conversation
+    planned.headers[header] = "someone else"
+    planned.send()
+    assert planned.gateway.outcome.decision.conversation != name
+
+
+def test_a_client_that_edits_its_history_stays_valid_and_then_stable(planned, upstream):
+    planned.work_until_rewritten()
+    planned.history = json.loads(json.dumps(planned.history).replace(", 5))", ", five))"))
+    planned.work(1)
+    edited = upstream.last
+    planned.work(1)
+    assert upstream.last.extends(edited) and "[trimtab omitted" in edited.text
+
+
+def test_a_message_that_moves_to_the_end_of_every_request_costs_no_rewrites(offline, upstream):
+    class Restless(Agent):
+        def body(self, **fields):
+            body = super().body(**fields)
+            return body | {"messages": [*body["messages"], {"role": "user", "content": "Context: as before."}]}
+
+    gateway = offline()
+    Restless(gateway, upstream, "chat").user("Go.").work(40)
+    assert 1 <= len(gateway.rewrites) <= 3
+    assert upstream.last.blocks[-1][1] == "Context: as before."
+
+
+def test_a_stored_response_loses_nothing_until_its_client_has_resent_history(offline, upstream):
+    source = Agent(offline(mode="conservative"), upstream, "responses").user("Go.")
+    outputs = source.work(20)
+    agent = source.fork()
+    agent.gateway, agent.headers, agent.fields["store"] = offline(), {"authorization": "another"}, True
+
+    agent.work(1)
+    assert outputs[0] in upstream.last.text and not upstream.last.offers_recall
+    agent.work_until_rewritten()
+
+
+def test_history_held_by_the_provider_gets_only_lossless_passes(offline, upstream):
+    upstream.default = Raw([b"{}"])
+    log = "\n".join(f"\x1b[32m2026-01-01 10:00:00 INFO\x1b[0m worker {line} is up" for line in range(4_000))
+    item = {"type": "function_call_output", "call_id": "call_1", "output": log}
+    body = {"model": "gpt-5.4-mini", "previous_response_id": "resp_1", "input": [item]}
+
+    sent = offline(mode="aggressive").send("/v1/responses", body)
+
+    assert sent.body["input"][0]["output"] == re.sub("\x1b.*?m", "", log)
+    assert set(sent.body) == set(body)
+
+
+def test_a_compaction_request_gets_the_whole_history(planned, upstream):
+    outputs = planned.work_until_rewritten()
+    planned.user("You are performing a CONTEXT CHECKPOINT COMPACTION. Create a summary.").send()
+    assert outputs[0] in upstream.last.text
+
+
+MOVES = st.lists(
+    st.one_of(
+        st.tuples(st.just("calls"), st.lists(st.integers(1, 300), min_size=1, max_size=3)),
+        st.tuples(st.sampled_from(["answer", "interrupt", "wait", "retry", "restart"]), st.none()),
+    ),
+    min_size=15,
+    max_size=30,
+)
+
+
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@given(MOVES, st.sampled_from(wire.DIALECTS), st.sampled_from(["normal", "aggressive"]), st.booleans())
+def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, moves, dialect, mode, thinks):
+    upstream = Upstream()
+    flags = {
+        "state_dir": tmp_path_factory.mktemp("state"),
+        "mode": mode,
+        "keep": {"patience": 0.2, "steps": 2, "tokens": 0},
+    }
+    agent = Agent(Offline(upstream, **flags), upstream, dialect).user("Start.")
+    calls, thinking = agent.gateway.calls, "Hm." * thinks
+    for number, (move, sizes) in enumerate(moves):
+        if move == "calls":
+            agent.send(
+                Say(f"Step {number}.", [("shell", {"command": f"run {number} " * size}) for size in sizes], thinking)
+            )
+            agent.results(*(output(number, size) for size in sizes))
+        elif move == "answer":
+            agent.send(Say(f"Finished {number}.", thinking=thinking))
+            agent.user(" ".join(f"subject{chr(97 + number % 26)}{letter}" for letter in "abcdefgh"))
+        elif move == "interrupt":
+            agent.user(f"Wait, {number}.")
+        elif move == "wait":
+            agent.gateway.now += 10_000
+        elif move == "retry":
+            agent.fork().send()
+        else:
+            agent.gateway.close()
+            now, agent.gateway = agent.gateway.now, Offline(upstream, **flags)
+            agent.gateway.now, agent.gateway.calls = now, calls
+    agent.send()
+    agent.gateway.close()
+    upstream.close()
+
+    assert upstream.faults == []
+    for (earlier, later), call in zip(pairwise(upstream.received), calls[1:], strict=True):
+        assert later.extends(earlier) or call.plan.outcome.rewrite
+    items, decision = calls[-1].plan.document.conversation.items, calls[-1].plan.outcome.decision
+    reachable = {at for ref in refs_in(upstream.last.text) for at in resolve(items, ref)}
+    for at, item in enumerate(items):
+        if item.kind in (Kind.RESULT, Kind.USER, Kind.ASSISTANT) and item.text not in upstream.last.text:
+            assert at in reachable
+            assert (
+                Archive(items, decision).answer(RECALL_TOOL, json.dumps({"ref": ref_of(items, at, at + 1)}))
+                == item.text
+            )
+
+
+@pytest.mark.skipif(not CAPTURES.is_dir(), reason="no captures of real agents beside the checkout")
+@pytest.mark.parametrize("capture", sorted(CAPTURES.glob("*.jsonl.gz")), ids=lambda path: path.name.partition(".")[0])
+def test_real_agents_requests_stay_valid_and_stable_past_a_rewrite(offline, upstream, capture):
+    lines = map(json.loads, gzip.decompress(capture.read_bytes()).splitlines())
+    requests = [line for line in lines if line.get("path") in wire.PATHS.values() and "type" not in line["body"]]
+    if not requests:
+        pytest.skip("it holds WebSocket frames only")
+    gateway = offline()
+    for request in requests:
+        sent = gateway.send(request["path"], request["body"], request["headers"])
+
+    class Grown(Agent):
+        def body(self, **fields):
+            return request["body"] | {
+                "stream": False,
+                "input" if sent.dialect == "responses" else "messages": self.history,
+            }
+
+    agent = Grown(gateway, upstream, sent.dialect)
+    agent.history, agent.headers = list(request["body"].get("input") or request["body"]["messages"]), request["headers"]
+    for turn in range(8):
+        agent.send(Say("Done."))
+        agent.user(f"Check part {turn}.").work(5, lines=200)
+
+    grown = slice(len(requests), None)
+    assert any(call.plan.outcome.rewrite for call in gateway.calls[grown])
+    for (earlier, later), call in zip(pairwise(upstream.received[grown]), gateway.calls[grown][1:], strict=True):
+        assert later.extends(earlier) or call.plan.outcome.rewrite

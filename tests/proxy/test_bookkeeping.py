@@ -1,0 +1,109 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.agent import Agent, output
+from tests.support.upstream import Raw
+from tests.support.wire import Say
+from trimtab.proxy.cli import main
+
+
+def report(tmp_path, *flags):
+    result = CliRunner().invoke(main, ["report", "--state-dir", str(tmp_path / "state"), *flags])
+    assert result.exit_code == 0, result.output
+    return json.loads(result.output) if flags else " ".join(result.output.split())
+
+
+@pytest.mark.parametrize(
+    ("dialect", "usage", "dollars"),
+    [
+        (
+            "chat",
+            {"prompt_tokens": 3_000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 2_000}},
+            0.00135,
+        ),
+        (
+            "responses",
+            {"input_tokens": 3_000, "output_tokens": 100, "input_tokens_details": {"cached_tokens": 2_000}},
+            0.00135,
+        ),
+        (
+            "messages",
+            {
+                "input_tokens": 600,
+                "cache_creation_input_tokens": 400,
+                "cache_read_input_tokens": 2_000,
+                "output_tokens": 100,
+            },
+            0.0054,
+        ),
+    ],
+)
+def test_a_row_has_the_providers_figures_at_the_models_prices(gateway, upstream, dialect, usage, dollars):
+    upstream.script.append(Raw([json.dumps({"usage": usage}).encode()], headers={"content-type": "application/json"}))
+    Agent(gateway, upstream, dialect).user("Hi").post()
+    (row,) = gateway.rows(1)
+    assert (row.uncached + (row.written or 0), row.cached, row.output) == (1_000, 2_000, 100)
+    assert row.dollars(row.cost) == pytest.approx(dollars)
+    assert row.direct_cost == row.cost
+
+
+def test_the_estimate_matches_what_the_same_run_costs_with_the_gateway_off(gateway, upstream, tmp_path):
+    for mode in ("normal", "off"):
+        agent = Agent(gateway, upstream, "chat", f"You are the {mode} agent.").user("Go.")
+        agent.tools, agent.headers["x-trimtab-mode"] = [mode], mode
+        agent.work(50)
+    rows = gateway.rows(100)
+    through, off = rows[:50], rows[50:]
+
+    assert sum(row.direct_cost for row in through) == pytest.approx(sum(row.cost for row in off), rel=0.03)
+    assert sum(row.cost for row in through) < 0.8 * sum(row.cost for row in off)
+    assert all(sum(row.savings.values()) == pytest.approx(row.direct_cost - row.cost) for row in rows)
+    figures = report(tmp_path, "--json")
+    assert figures["requests"] == 100 and figures["savings"]["keep_last"]["dollars"] > 0
+    assert "Without the gateway (estimate)" in report(tmp_path) and "saved $" in report(tmp_path)
+
+
+def test_a_loss_is_shown_as_a_loss(gateway, upstream, tmp_path):
+    Agent(gateway, upstream, "chat", output(0, 600)).user("Go.").work(4, lines=2)
+    gateway.rows(4)
+    assert upstream.last.offers_recall
+    assert "lost $" in report(tmp_path)
+
+
+def test_each_pass_has_its_own_saving(gateway, upstream, tmp_path):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    agent.send(Say(calls=[("shell", {"command": "pytest"})]))
+    agent.results("\n".join(f"\x1b[32mpassed\x1b[0m case {number}" for number in range(200))).send()
+    gateway.rows(2)
+    assert report(tmp_path, "--json")["savings"]["terminal"]["dollars"] > 0
+
+
+def test_a_miss_is_explained_and_priced(gateway, upstream, tmp_path):
+    agent = Agent(gateway, upstream, "chat", "Be brief.\nBe kind.").user("Go.")
+    agent.work(3)
+    agent.system = "Be brief.\nBe \x1b[31mstern with sk-proj-abcdefghijklmnopqrstuvwxyz0123456789."
+    agent.work(1)
+    upstream.caches = False
+    agent.work(1)
+
+    changed, unexplained = gateway.rows(5)[-2:]
+    assert (
+        changed.miss.startswith("the system prompt changed at line 2: Be ?[31mstern") and "abcdefgh" not in changed.miss
+    )
+    assert "prefix was unchanged" in unexplained.miss
+    assert changed.miss_cost > 2_000
+    assert "2 cache misses that the gateway did not cause" in report(tmp_path)
+
+
+def test_a_model_without_a_price_is_not_reported_in_dollars(start, upstream, tmp_path):
+    gateway = start(models={"priced": {"dollars": 2}})
+    for model in ("mystery", "priced"):
+        Agent(gateway, upstream, "chat", model=model).user("Hi").send()
+    assert [row.price for row in gateway.rows(2)] == [None, 2]
+    assert "No price is known for mystery" in report(tmp_path)
+
+
+def test_an_empty_report_says_what_to_do(tmp_path):
+    assert "trimtab serve" in report(tmp_path)
