@@ -38,9 +38,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         runner = build_server(services) if settings.workers == 1 else Supervisor(services)
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        # uvicorn raises the signal again once it has shut down, and the default handler would skip the clean-up.
-        for stop in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop, runner.handle_exit)
+        stop_on_signals(runner)
         with registered(settings.state_dir, url):
             announce(url)
             runner.run([listener])
@@ -84,6 +82,12 @@ def build_server(services: Services, parent: int | None = None) -> uvicorn.Serve
         timeout_keep_alive=120,
     )
     return uvicorn.Server(config)
+
+
+def stop_on_signals(runner: uvicorn.Server | Supervisor) -> None:
+    """uvicorn raises the signal again once it has shut down, and the default handler would skip the clean-up."""
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, runner.handle_exit)
 
 
 def configure_logging() -> None:

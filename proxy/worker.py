@@ -10,7 +10,7 @@ import threading
 
 from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.metrics import SHARED_FOLDER_VARIABLE
-from trimtab.proxy.server import build_server, configure_logging, open_services
+from trimtab.proxy.server import build_server, configure_logging, open_services, stop_on_signals
 from trimtab.proxy.settings import Settings, SettingsError
 from trimtab.proxy.supervisor import CANNOT_START, Orders
 
@@ -27,7 +27,9 @@ def main() -> None:
     except (SettingsError, StoreError) as error:
         logger.error("%s", error)
         sys.exit(CANNOT_START)
-    build_server(services, orders.parent).run([listener])
+    server = build_server(services, orders.parent)
+    stop_on_signals(server)
+    server.run([listener])
 
 
 def _current(started_with: Settings) -> Settings:

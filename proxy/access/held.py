@@ -33,7 +33,7 @@ _PATHS = {
 _PARAMETERS = frozenset({"beta", "api-version", "client_version", "limit", "after_id", "before_id"})
 # Other headers can override the method, choose an organisation, or have a router send the key elsewhere.
 _HEADERS = re.compile(
-    rb"accept(-encoding)?|content-type|user-agent|upgrade|originator|x-app|(thread|session)[-_]id"
+    rb"accept(-encoding)?|content-type|user-agent|originator|x-app|(thread|session)[-_]id"
     rb"|anthropic-(version|beta)|openai-beta|x-(trimtab|stainless|codex|claude-code|openai)-.*"
 )
 
@@ -43,7 +43,8 @@ class HeldKeys:
         self._app, self._configuration = app, configuration
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not scope.get("tenant"):
+        # The gateway itself answers a WebSocket, with the status that makes agents fall back to HTTP.
+        if not scope.get("tenant") or Request(scope).headers.get("upgrade", "").lower() == "websocket":
             return await self._app(scope, receive, send)
         if ".." in re.split(r"[/\\;]", unquote(scope["path"])):
             raise RefusedError(400, "a path may not contain `..`")

@@ -34,6 +34,10 @@ class Phases:
         ]
 
     def audit(self) -> None:
+        self._load.settle()
+        self._note_crashes()
+        if self._target.crashed:
+            self._target.start()
         self._load.check_memory()
         for leak in self._target.leaks(CLIENTS):
             self._load.tally.fail(Broken.LEAKED, leak)
@@ -116,10 +120,15 @@ class Phases:
     @contextmanager
     def _stopped(self, how: signal.Signals) -> Iterator[None]:
         self._load.tally.count(how.name)
+        self._note_crashes()
         self._target.stop(how)
         self._load.settle()
         yield
         self._target.start()
+
+    def _note_crashes(self) -> None:
+        for crash in self._target.new_crashes():
+            self._load.tally.fail(Broken.CRASHED, crash)
 
     def _back_up(self) -> None:
         self._load.settle()

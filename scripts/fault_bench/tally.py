@@ -12,6 +12,7 @@ class Broken(StrEnum):
     TORN = "torn answers that did not reach the client as a failure"
     LOST = "acknowledged memories lost"
     LEAKED = "leaks of connections, tasks or threads"
+    CRASHED = "crashes of the gateway or a worker"
     UNTRIED = "kinds of fault that were never injected"
 
 

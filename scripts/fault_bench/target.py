@@ -23,6 +23,7 @@ class Target:
     def __init__(self, state: Path, log: Path, provider: Provider, models: Models, workers: int) -> None:
         self.state, self.workers = state, workers
         self.stops: list[signal.Signals] = []
+        self._crashes_told = 0
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"
@@ -43,6 +44,7 @@ class Target:
             "memory__idle_seconds": 2,
         }
         self._environ = {name: value for name, value in os.environ.items() if not name.startswith("TRIMTAB_")}
+        self._environ["PYTHONFAULTHANDLER"] = "1"
         self._environ |= {f"TRIMTAB_{name.upper()}": str(value) for name, value in settings.items()}
         self.start()
         time.sleep(3)
@@ -66,6 +68,12 @@ class Target:
     @property
     def crashed(self) -> bool:
         return self._process.poll() is not None
+
+    def new_crashes(self) -> list[str]:
+        """Since this was last asked."""
+        logged = re.findall(r"worker \d+ ended with status \S+", self._log.read_text(errors="replace"))
+        new, self._crashes_told = logged[self._crashes_told :], len(logged)
+        return new + [f"the gateway ended with status {self._process.returncode}"] * self.crashed
 
     def leaks(self, clients: int) -> list[str]:
         """To be asked once every client has left. A pool cannot need more connections than there were clients."""

@@ -119,6 +119,13 @@ def test_it_serves_no_route_to_stored_objects_or_the_account(gateway, key, upstr
         assert verbatim(gateway, *request.split(), key) == 200
 
 
+def test_a_websocket_is_still_told_to_fall_back(gateway, key, upstream):
+    headers = {"authorization": f"Bearer {key}", "connection": "upgrade", "upgrade": "websocket"}
+
+    assert gateway.http.get("/v1/responses", headers=headers).status_code == 426
+    assert upstream.received == []
+
+
 def test_a_password_in_the_upstreams_url_is_confined_too(key, start, upstream):
     gateway = start(upstream=upstream.url.replace("//", "//team:password@"))
 
