@@ -11,6 +11,7 @@ from trimtab.policies.memory.asking import ask, dated
 from trimtab.policies.memory.extraction import STATEMENT_CHARACTERS, Derived
 from trimtab.policies.memory.intake import digest, one_line
 from trimtab.policies.memory.model import Entry
+from trimtab.policies.memory.terms import terms
 
 MAX_LABELS = 6
 CONTEXT_CHARACTERS = 200
@@ -114,9 +115,10 @@ def revise(helper: HelperModel, fact: Entry, queue: Sequence[Entry]) -> Revision
         # Text that a tool fetched must not overrule or rewrite what a person said.
         if (older.role == "tool") != (newer.role == "tool") and (answer.verdict == "same" or newer.role == "tool"):
             continue
+        text = one_line(answer.merged or "", STATEMENT_CHARACTERS)
         if answer.verdict == "conflict":
             retired.append((older.id, newer.id))
-        elif answer.verdict == "same" and (text := one_line(answer.merged or "", STATEMENT_CHARACTERS)):
+        elif answer.verdict == "same" and _keeps(text, older) and _keeps(text, newer):
             merged = replace(newer, text=text, hits=0, keywords=(), tags=(), context="")
             same.append(
                 Derived(replace(merged, digest=digest("merged", older.digest, newer.digest)), [older.id, newer.id])
@@ -124,6 +126,13 @@ def revise(helper: HelperModel, fact: Entry, queue: Sequence[Entry]) -> Revision
     # A merged fact is compared afresh, and so takes in any further duplicates.
     is_retired = any(old == fact.id for old, _ in retired)
     return Revision(retired, same[0] if same and not is_retired else None)
+
+
+def _keeps(merged: str, fact: Entry) -> bool:
+    """A merge hides its facts, so it must have most of their words and all of their numbers."""
+    held = set(terms(fact.text))
+    lost = held.difference(terms(merged))
+    return bool(merged) and len(lost) <= len(held) / 3 and not any(term.isdigit() for term in lost)
 
 
 def _described(entry: Entry) -> dict[str, object]:

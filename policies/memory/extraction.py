@@ -11,6 +11,7 @@ from trimtab.policies.memory.asking import ask, dated
 from trimtab.policies.memory.intake import cleaned, digest, one_line
 from trimtab.policies.memory.model import Entry, Kind
 from trimtab.policies.memory.segmentation import material
+from trimtab.policies.memory.terms import overlap, terms
 
 CATEGORIES = ("person", "preference", "decision", "event", "project", "other")
 MAX_STATEMENTS = 24
@@ -67,29 +68,32 @@ class Procedure(BaseModel):
 
 
 def extract(helper: HelperModel, turns: Sequence[Entry], kind: Kind) -> list[Derived]:
-    """Facts or relations. Each takes its time, speaker and topic from the last turn that it cites."""
+    """Facts or relations. Each takes its time, speaker and topic from the turn that it resembles most."""
     numbered = dict(enumerate(turns, 1))
     lines = (
         {"number": number, "time": dated(turn), "role": turn.role, "name": turn.speaker, "text": material(turn)}
         for number, turn in numbered.items()
     )
+    held = {turn.id: set(terms(turn.text)) for turn in turns}
     found = []
     for statement in ask(helper, kind, _TASKS[kind], lines, Statements).statements[:MAX_STATEMENTS]:
         # Without a usable citation it depends on every turn, so that forgetting any of them removes it.
         cited = [turn for number, turn in numbered.items() if number in statement.sources] or turns
-        last = cited[-1]
+        # Small models miscount, so the wording decides whose statement it is.
+        words = set(terms(statement.text))
+        origin = max([*reversed(cited), *turns], key=lambda turn: overlap(words, held[turn.id]))
         if text := one_line(statement.text, STATEMENT_CHARACTERS):
             entry = Entry(
                 kind=kind,
                 text=text,
-                time=last.time,
-                role=last.role,
-                speaker="tool" if last.role == "tool" else last.speaker,
+                time=origin.time,
+                role=origin.role,
+                speaker="tool" if origin.role == "tool" else origin.speaker,
                 category=statement.category if statement.category in CATEGORIES else "other",
-                topic=last.topic,
-                digest=digest(kind, text, last.digest),
+                topic=origin.topic,
+                digest=digest(kind, text, origin.digest),
             )
-            found.append(Derived(entry, [turn.id for turn in cited]))
+            found.append(Derived(entry, [turn.id for turn in (origin, *cited)]))
     return found
 
 

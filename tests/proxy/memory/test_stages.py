@@ -95,12 +95,26 @@ def test_a_tools_output_cannot_supersede_what_a_person_said(memory, models):
 
 
 def test_merged_facts_part_again_when_one_is_forgotten(memory, models, tmp_path, database_url):
-    models.script["Verdicts"] = verdict("same", "Ana has homes in Paris and Lyon.")
+    models.script["Verdicts"] = verdict("same", "Fact: her home towns are Paris and Lyon.")
     digested(memory, PARIS, LYON)
     assert [fact.is_history for fact in of_kind(memory, "fact")] == [True, True, False]
     assert memory.forget(["ana"], [of_kind(memory, "turn")[1].id]) == 3
     assert [(fact.text, fact.is_history) for fact in of_kind(memory, "fact")] == [(f"Fact: {PARIS.text}", False)]
     assert "lyon" not in stored_text(Database(tmp_path, database_url))
+
+
+def test_a_merge_that_loses_what_the_facts_said_is_refused(memory, models):
+    models.script["Verdicts"] = verdict("same", "anyOf [{")
+    digested(memory, PARIS, LYON)
+    assert [fact.is_history for fact in of_kind(memory, "fact")] == [False, False]
+
+
+def test_a_miscited_fact_is_still_forgotten_with_its_turn(memory, models):
+    models.script["Statements"] = lambda lines: restate([lines[1] | {"number": 1}])
+    digested(memory, PARIS, LYON)
+    assert [fact.time for fact in of_kind(memory, "fact")] == [LYON.time]
+    memory.forget(["ana"], [of_kind(memory, "turn")[1].id])
+    assert of_kind(memory, "fact") == []
 
 
 def test_event_mode_adds_relations_and_a_summary_of_each_window(open_memory, models):
