@@ -1,7 +1,6 @@
 """One case from start to end, in a throw-away home folder."""
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -93,12 +92,11 @@ class Trial:
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            start_new_session=True,
         ) as process:
             try:
                 output = process.communicate(timeout=COMMAND_SECONDS)[0]
             except BaseException:
-                # The agents' launchers leave the work to a child.
-                os.killpg(process.pid, signal.SIGKILL)
+                # Not killed: an agent's launcher has to pass the signal on to its child.
+                process.terminate()
                 raise
         return process.returncode, output
