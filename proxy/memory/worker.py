@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 5.0
 STOP_SECONDS = 3.0
+REST_PER_WORK = 2
+LONGEST_REST_SECONDS = 20.0
 
 
 class Worker:
@@ -57,10 +59,12 @@ class Worker:
                     self._queue.hasten(space_ids)
 
     def _serve(self, stages: Sequence[Stage], chores: Callable[[], None], alarm: threading.Event) -> None:
+        # The slow lane mostly waits for the helper model, which calls for no rest.
+        clock = time.monotonic if stages is self._stages.quick else time.thread_time
         alarm.wait(POLL_SECONDS)
         while not self._stopping.is_set():
             alarm.clear()
-            started = time.thread_time()
+            started = clock()
             try:
                 chores()
                 worked = self._step(self._stages.runnable(stages))
@@ -70,8 +74,8 @@ class Worker:
                 self._stopping.wait(POLL_SECONDS)
                 continue
             if worked:
-                # Requests share the interpreter with this thread, so it rests as long as it has computed.
-                self._stopping.wait(min(time.thread_time() - started, POLL_SECONDS))
+                # Requests share the interpreter with this thread, so it rests for most of the time.
+                self._stopping.wait(min(REST_PER_WORK * (clock() - started), LONGEST_REST_SECONDS))
             else:
                 alarm.wait(POLL_SECONDS)
 
