@@ -44,6 +44,7 @@ class Item:
     signed: bool = False  # thinking that is valid only behind the prefix it was made with
     pinned: bool = False  # holds something that the provider acts on
     marked: bool = False  # carries a cache breakpoint of the client's
+    link: tuple[bytes, bytes] = (b"", b"")  # the hash of the history in which it was last seen, before and after it
 
     @cached_property
     def key(self) -> bytes:
@@ -86,6 +87,7 @@ class Tools:
     text: str = ""  # as the client wrote them
     key: bytes = b""  # the same for any order of the tools and of their keys
     tokens: int = 0
+    has_recall: bool = False  # the client has a tool of that name: it is another gateway
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Conversation:
     client_marks: int = 0  # cache breakpoints, wherever they are
     marks_last: bool = False  # the provider puts a breakpoint on the last block by itself
     cache_lifetime: int | None = None  # seconds, where the request asks for more than the default
-    has_transient_tail: bool = False  # the request ends on a message that will not recur there
+    transients: tuple[int, ...] = ()  # the places, between items, of messages that the client will move or remove
 
     @property
     def can_recall(self) -> bool:

@@ -41,6 +41,7 @@ class Addition(Struct, frozen=True, omit_defaults=True):
     signed: bool = False
     answers_custom: bool = False  # a result, for a tool that takes free text
     images_of: int | None = None  # the item whose images come with it
+    thread: str = ""  # it came from memory that only this thread may see
     owner: int = -1  # it leaves the prompt with this item
 
 
@@ -74,6 +75,7 @@ class Decision(Struct, omit_defaults=True):
     head: Head = Head()
     sent_head: bytes = b""
     client_head: bytes = b""
+    transients: tuple[int, ...] = ()
     cache_key: str = ""
     recall: bool = False  # the recall tool is declared
     resends: bool = False  # the client has been seen to send its history again

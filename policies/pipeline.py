@@ -10,6 +10,7 @@ from trimtab.policies.lifecycle.turns import request_of, split_turns
 from trimtab.policies.planner.history import History
 from trimtab.policies.planner.pricing import HEAD, Cache
 from trimtab.policies.planner.review import fit_window, review, size_limit, thinking_in_progress
+from trimtab.policies.planner.rewrite import drop_thinking
 from trimtab.policies.recall.exchange import splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.situation import CACHE_KEY, LATE_SYSTEM, Outcome, Rewrite, Situation
@@ -36,6 +37,9 @@ def decide(conversation: Conversation, previous: Decision | None, situation: Sit
             rewrite = fit_window(conversation, decision, situation) or reviewed or rewrite
             _declare_recall_early(conversation, decision, cache, situation)
         _attach_memories(conversation, decision, previous, situation)
+    if situation.thinking_refused:
+        drop_thinking(conversation.items[: conversation.length], decision, HEAD)
+        rewrite = Rewrite("the provider refused earlier thinking", HEAD, 0)
 
     declared = previous is not None and previous.recall
     change = HEAD if decision.recall != declared else rewrite.start if rewrite else cache.end
@@ -77,9 +81,15 @@ def _extend(conversation: Conversation, previous: Decision | None, situation: Si
         model=conversation.model,
         client_head=conversation.head_key,
         resends=previous.resends or previous.length < conversation.length,
+        transients=conversation.transients,
         edits=dict(previous.edits),
         additions=dict(previous.additions),
     )
+    for at, additions in previous.additions.items():
+        # Two threads can have the same history.
+        own = tuple(addition for addition in additions if addition.thread in ("", situation.thread))
+        if own != additions:
+            decision.additions[at] = own
     for reply, exchange in situation.exchanges:
         splice(exchange, conversation.items, reply, decision)
     return decision
@@ -116,7 +126,13 @@ def _cache(
     if stable.key != previous.sent_head:
         return Cache(rules, 0, 0), stable.changed or "the system prompt changed"
     head = conversation.head_tokens + TOOL_TOKENS * previous.recall
-    return Cache(rules, head, previous.length, [at + 1 for at in previous.marks]), ""
+    end = _intact_until(conversation, previous)
+    miss = "the client removed a message from its history" if end < previous.length else ""
+    return Cache(rules, head, end, [at + 1 for at in previous.marks]), miss
+
+
+def _intact_until(conversation: Conversation, previous: Decision) -> int:
+    return min([previous.length, *set(previous.transients).difference(conversation.transients)])
 
 
 def _lapsed(conversation: Conversation, previous: Decision, situation: Situation) -> str:
@@ -132,7 +148,7 @@ def _direct_cached(
     if previous is None or _lapsed(conversation, previous, situation):
         return 0
     if decision.client_head == previous.client_head:
-        return conversation.head_tokens + sum(conversation.sizes[: previous.length])
+        return conversation.head_tokens + sum(conversation.sizes[: _intact_until(conversation, previous)])
     same_tools = decision.client_head[:32] == previous.client_head[:32]
     return conversation.head_tokens if same_tools else 0
 
@@ -153,7 +169,8 @@ def _attach_memories(
         turn = split_turns(items, range(conversation.reply_end, len(items)))[0]
         last = max(at for at in range(turn.first, turn.end) if items[at].kind is Kind.USER)
         if block := situation.recollect(decision, request_of(items, turn).text):
-            decision.add(last, Addition(Cause.MEMORY, Kind.USER, block, situation.count(block), owner=last))
+            tokens = situation.count(block)
+            decision.add(last, Addition(Cause.MEMORY, Kind.USER, block, tokens, thread=situation.thread, owner=last))
 
 
 def _outbound(

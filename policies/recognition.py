@@ -14,8 +14,14 @@ def chain(caller: str, conversation: Conversation) -> list[bytes]:
 
     The system prompt and the tools are left out: they drift within a conversation and are shared between many.
     """
-    link = digest(caller, conversation.continues)
-    return [link, *[link := sha256(link + item.key).digest() for item in conversation.items]]
+    links = [link := digest(caller, conversation.continues)]
+    for item in conversation.items:
+        before, after = item.link
+        if before != link:
+            after = sha256(link + item.key).digest()
+            item.link = (link, after)
+        links.append(link := after)
+    return links
 
 
 def ref_of(items: Sequence[Item], first: int, end: int) -> str:

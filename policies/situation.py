@@ -23,11 +23,13 @@ class Situation:
     now: float
     name: str = ""  # for a conversation that starts here; it differs between callers
     caller: str = ""
+    thread: str = ""  # where memory belongs to a thread, and not to an identity
     count: CountTokens = estimate_tokens
     exchanges: tuple[tuple[range, Exchange], ...] = ()  # hidden recalls, by the reply that they belong to
     refused: frozenset[str] = frozenset()
     keep_attribution: bool = False
     limit: int | None = None  # a size that the provider has just shown to be needed
+    thinking_refused: bool = False  # the provider has just found signed thinking behind a changed prefix
     replay_only: bool = False
     may_write_memory: bool = True
     estimator: Estimator = field(default_factory=StructuralEstimator)

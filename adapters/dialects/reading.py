@@ -1,56 +1,32 @@
 """Reading a request body into a conversation. A message that was seen before is not parsed again."""
 
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.document import Document, Entries, Entry
 from trimtab.adapters.dialects.jsontext import Encoded, Json
+from trimtab.adapters.dialects.prefixes import Prefixes
 from trimtab.adapters.dialects.shapes import fits
-from trimtab.policies.conversation import Conversation, Item, Kind, Tools, digest
+from trimtab.policies.conversation import Conversation, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
 from trimtab.policies.tokens import IMAGE_TOKENS, CountTokens
 from trimtab.policies.wrappers import asks_for_summary, is_transient
 
 FRAMING_TOKENS = 4
-MEMO_BYTES = 8 * 2**20
+MEMO_BYTES = 6 * 2**20
 ENTRY_OVERHEAD_BYTES = 300
+_NO_ENTRY = Entry(b"")
 _SECONDS = {"m": 60, "h": 3600}
 _LIFETIME = re.compile(r"(\d{1,4})([mh])")
-
-
-@dataclass(slots=True, eq=False)
-class Entry:
-    """One element of a request's history. Transient messages and tool declarations have no items."""
-
-    raw: bytes
-    items: tuple[Item, ...] = ()
-    marks: tuple[Json, ...] = ()
-    kind: str = ""  # its `type`, or "transient"
-    tools: bytes = b""
-    rendered: tuple[object, bytes] | None = None  # the edits last applied, and their result
-
-
-@dataclass(frozen=True)
-class Document:
-    """A request: the conversation for the policies, and the client's own bytes to apply their edits to."""
-
-    dialect: Dialect
-    body: bytes
-    fields: dict[str, Encoded]
-    options: Json  # the fields other than history, system prompt and tools
-    system_entry: Entry | None  # for a system prompt that has a field of its own
-    tools_entry: Entry | None
-    entries: list[Entry]
-    conversation: Conversation = field(repr=False)
 
 
 class Reader:
     def __init__(self, dialect: Dialect, count: CountTokens) -> None:
         self._dialect, self._count = dialect, count
+        self._prefixes = Prefixes()
         self._young: dict[bytes, Entry] = {}
         self._old: dict[bytes, Entry] = {}
         self._young_bytes = 0
@@ -58,50 +34,63 @@ class Reader:
     def read(self, body: bytes, compacting: bool = False) -> Document:
         """ValueError for a body that is not a request of this dialect; TooDeepError past the nesting limit."""
         dialect = self._dialect
-        fields = jsontext.split_object(body)
+        fields, entries = self._split(body)
         large = (dialect.history_field, dialect.system_field, "tools")
         options = {name: jsontext.loads(value) for name, value in fields.items() if name not in large}
-        system_entry, entries = self._entries(fields, len(body))
-        tools_entry = entries[0] if entries and entries[0].tools and "tools" not in fields else None
-        tools, tool_marks = _read_tools(
-            tools_entry.tools if tools_entry else bytes(fields.get("tools", b"")), self._count
-        )
+        system = bytes(fields.get(dialect.system_field or "", b"null"))
+        system_entry = None if system in (b"null", b'""', b"[]") else self._entry(_message(b"system", system))
+        first, last = (entries.all[0], entries.all[-1]) if entries.all else (_NO_ENTRY, _NO_ENTRY)
+        tools_entry = first if first.tools and "tools" not in fields else None
+        tools, tool_marks = _read_tools(first.tools if tools_entry else bytes(fields.get("tools", b"")), self._count)
 
-        every = [system_entry, *entries] if system_entry else entries
-        items = list(chain.from_iterable(entry.items for entry in every))
+        own = system_entry or _NO_ENTRY
+        if any(item.kind is not Kind.SYSTEM for item in own.items):
+            raise ValueError("the system prompt holds something other than text")
+        items = entries.items
         opening = next((at for at, item in enumerate(items) if item.kind is not Kind.SYSTEM), len(items))
-        marks = [*tool_marks, *chain.from_iterable(entry.marks for entry in every if entry.marks)]
-        last = entries[-1] if entries else Entry(b"")
+        marks = [*tool_marks, *own.marks, *(mark for at in entries.notable for mark in entries.all[at].marks)]
+        transients = (entries.starts[at] for at in entries.notable if entries.all[at].kind == "transient")
         traits = dialect.traits(options.get)
         remote_compaction = last.kind == "compaction_trigger"
         prefilled = bool(items) and items[-1].kind is Kind.ASSISTANT
-        if f'"{RECALL_TOOL}"' in tools.text or remote_compaction or prefilled:
+        if tools.has_recall or remote_compaction or prefilled:
             traits["may_declare_recall"] = False
+        asked = (item.text for item in last.items if item.kind is Kind.USER)
         conversation = Conversation(
             str(options.get("model") or ""),
             tools,
-            items[:opening],
+            [*own.items, *items[:opening]],
             items[opening:],
-            compacting=compacting or remote_compaction or any(asks_for_summary(item.text) for item in last.items),
+            compacting=compacting or remote_compaction or any(map(asks_for_summary, asked)),
             has_cache_key="prompt_cache_key" in options,
             client_marks=len(marks),
             cache_lifetime=_lifetime(options, marks),
-            has_transient_tail=last.kind == "transient",
+            transients=tuple(max(start - opening, 0) for start in transients),
             **traits,
         )
         return Document(dialect, body, fields, options, system_entry, tools_entry, entries, conversation)
 
-    def _entries(self, fields: dict[str, Encoded], size: int) -> tuple[Entry | None, list[Entry]]:
+    def _split(self, body: bytes) -> tuple[dict[str, Encoded], Entries]:
         # Two generations: what is still in use is carried over, and the rest goes, at no cost per lookup.
-        if self._young_bytes > max(MEMO_BYTES, 2 * size):
+        if self._young_bytes > max(MEMO_BYTES, 2 * len(body)):
             self._old, self._young, self._young_bytes = self._young, {}, 0
-        history = fields.get(self._dialect.history_field, b"[]")
-        is_string = bytes(memoryview(history)[:1]) == b'"'
-        raws = [_message(b"user", history)] if is_string else jsontext.split_array(history)
-        system = bytes(fields.get(self._dialect.system_field or "", b"null"))
-        known = self._young.get
-        system_entry = None if system in (b"null", b'""', b"[]") else self._entry(_message(b"system", system))
-        return system_entry, [known(raw) or self._entry(raw) for raw in raws]
+        known = self._prefixes.find(body)
+        rest = known.shorten(body) if known else body
+        fields = jsontext.split_object(rest)
+        history = bytes(fields.get(self._dialect.history_field, b"[]"))
+        place = rest.find(history)
+        place = place if rest.find(history, place + 1) < 0 else -1
+        if known and (place + 1 != known.opening or not history[1:-1].strip()):
+            # The bytes matched and the structure does not: a field is given twice, or the array is broken.
+            known, rest, fields = None, body, jsontext.split_object(body)
+            history, place = bytes(fields.get(self._dialect.history_field, b"[]")), -1
+        entries = known.entries.first(known.count) if known else Entries()
+        is_string = history.startswith(b'"')
+        for raw in [_message(b"user", history)] if is_string else jsontext.split_array(history):
+            entries.append(self._entry(raw))
+        if place >= 0 and not is_string:
+            self._prefixes.keep(body, place + 1, place + len(history) + len(body) - len(rest), entries, known)
+        return fields, entries
 
     def _entry(self, raw: bytes) -> Entry:
         entry = self._young.get(raw)
@@ -143,7 +132,8 @@ def _read_tools(raw: bytes, count: CountTokens) -> tuple[Tools, list[Json]]:
         raise ValueError("`tools` is not a JSON array")
     marks = [mark for tool in tools if (mark := content.mark_of(tool))]
     key = digest(*_canonical(tools), jsontext.text(marks))
-    return Tools(raw.decode(errors="surrogatepass"), key, count(jsontext.text(tools))), marks
+    compact = jsontext.text(tools)
+    return Tools(raw.decode(errors="surrogatepass"), key, count(compact), f'"name":"{RECALL_TOOL}"' in compact), marks
 
 
 def _canonical(tools: list[Any]) -> list[str]:

@@ -1,13 +1,15 @@
 """Applying the policies' edits to a request. Whatever is not edited keeps the client's own bytes."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.document import Document, Entry
 from trimtab.adapters.dialects.jsontext import Encoded, Json
-from trimtab.adapters.dialects.reading import Document, Entry
 from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Edit, Outbound
 
@@ -22,21 +24,18 @@ def write(document: Document, outbound: Outbound, ask_usage: bool = False) -> by
     if outbound == UNTOUCHED:
         return document.body
     dialect, fields = document.dialect, dict(document.fields)
-    changes = _changes(document, outbound)
-    start = 0
     if document.system_entry and dialect.system_field:
-        start = len(document.system_entry.items)
-        if any(at in changes for at in range(start)):
-            own = tuple(changes.get(at, _NO_CHANGE) for at in range(start))
-            fields[dialect.system_field] = _system_field(document, document.system_entry, own)
-    history = list(_history(document, outbound, changes, start))
+        changes = _changes(document, outbound, document.system_entry, -len(document.conversation.system))
+        if any(change != _NO_CHANGE for change in changes):
+            fields[dialect.system_field] = _system_field(document, document.system_entry, changes)
+    history = _history(document, outbound)
     if outbound.recall or outbound.tools_text is not None:
         text = outbound.tools_text or document.conversation.tools.text
         if document.tools_entry:
             history[0] = _tools(dialect, text, outbound.recall, document.tools_entry.raw)
         else:
             fields["tools"] = _tools(dialect, text, outbound.recall, None)
-    fields[dialect.history_field] = jsontext.join_array(history)
+    fields[dialect.history_field] = jsontext.join_array(filter(None, history))
     extra = dialect.usage_fields(document.options.get) if ask_usage else {}
     if outbound.cache_key:
         extra["prompt_cache_key"] = outbound.cache_key
@@ -45,53 +44,68 @@ def write(document: Document, outbound: Outbound, ask_usage: bool = False) -> by
     return jsontext.join_object(fields | {name: jsontext.dumps(value) for name, value in extra.items()})
 
 
-def _changes(document: Document, outbound: Outbound) -> dict[int, Change]:
-    """By position among all items, the system's first."""
-    offset = len(document.conversation.system)
-    edits, additions = outbound.edits, outbound.additions
-    changes: dict[int, Change] = {
-        offset + at: (edits.get(at), additions.get(at, ()), None) for at in edits.keys() | additions.keys()
-    }
-    behind = (outbound.behind_system,) if outbound.behind_system and outbound.behind_system.kind is Kind.SYSTEM else ()
-    for at in outbound.system_edits.keys() | ({offset - 1} if behind else set()):
-        changes[at] = (outbound.system_edits.get(at), behind if at == offset - 1 else (), None)
-    for at in (*outbound.system_marks, *(offset + at for at in outbound.marks)):
-        changes[at] = (*changes.get(at, _NO_CHANGE)[:2], _lifetime_at(document, at))
-    return changes
+def _history(document: Document, outbound: Outbound) -> list[bytes]:
+    """The entries, of which a dropped one is empty. Those that the last request wrote the same way are reused."""
+    entries = document.entries
+    opening = len(entries.items) - len(document.conversation.items)  # system items among them
+    body_start = bisect_left(entries.starts, opening, hi=len(entries.all))
+    earlier, earlier_opening, written = entries.written or (UNTOUCHED, -1, [])
+    same_until = opening + _first_difference(earlier, outbound) if earlier_opening == opening else 0
+    written = written[: bisect_right(entries.starts, same_until) - 1]
+
+    def entry_at(at: int) -> bytes:
+        entry = entries.all[at]
+        changes = _changes(document, outbound, entry, entries.starts[at] - opening)
+        return entry.raw if changes.count(_NO_CHANGE) == len(changes) else _render(document, entry, changes)
+
+    written += map(entry_at, range(len(written), len(entries.all)))
+    # The system prompt's edits, and the lifetimes of breakpoints, depend on the request in hand.
+    marked = (bisect_right(entries.starts, opening + at) - 1 for at in outbound.marks)
+    for at in (*range(body_start), *marked):
+        written[at] = entry_at(at)
+    entries.written = (outbound, opening, written)
+    history = list(written)
+    if outbound.behind_system and outbound.behind_system.kind is Kind.USER:
+        at = body_start + (body_start == 0 and document.tools_entry is not None)
+        history.insert(at, _encode(document.dialect, [_added(document, outbound.behind_system)]))
+    return [*history, _encode(document.dialect, [_added(document, addition) for addition in outbound.tail])]
 
 
-def _lifetime_at(document: Document, position: int) -> str:
+def _first_difference(one: Outbound, other: Outbound) -> int:
+    """The first item that the two treat differently."""
+    differing = [
+        at
+        for old, new in ((one.edits, other.edits), (one.additions, other.additions))
+        if old != new
+        for at in old.keys() | new.keys()
+        if old.get(at) is not new.get(at)
+    ]
+    return min([*differing, *(one.marks ^ other.marks)], default=sys.maxsize)
+
+
+def _changes(document: Document, outbound: Outbound, entry: Entry, first: int) -> tuple[Change, ...]:
+    """`first` is the position of the entry's first item in the history; the system's items have negative ones."""
+    changes = []
+    system = len(document.conversation.system)
+    behind = outbound.behind_system
+    for at in range(first, first + len(entry.items)):
+        if at >= 0:
+            edit, added, marked = outbound.edits.get(at), outbound.additions.get(at, ()), at in outbound.marks
+        else:
+            edit, marked = outbound.system_edits.get(system + at), system + at in outbound.system_marks
+            added = (behind,) if at == -1 and behind and behind.kind is Kind.SYSTEM else ()
+        changes.append((edit, added, _lifetime_at(document, entry) if marked else None))
+    return tuple(changes)
+
+
+def _lifetime_at(document: Document, entry: Entry) -> str:
     """Longer lifetimes have to come first, so a new breakpoint takes that of the client's next one."""
     if document.conversation.cache_lifetime is None:
         return ""
-    end = 0
-    for entry in filter(None, (document.system_entry, *document.entries)):
-        end += len(entry.items)
-        if entry.marks and end > position:
-            return str(entry.marks[0].get("ttl") or "")
-    return str((document.options.get("cache_control") or {}).get("ttl") or "")
-
-
-def _history(document: Document, outbound: Outbound, changes: Mapping[int, Change], at: int) -> Iterator[bytes]:
-    note = outbound.behind_system if outbound.behind_system and outbound.behind_system.kind is Kind.USER else None
-    opening = len(document.conversation.system)
-    for entry in document.entries:
-        count = len(entry.items)
-        if note and count and at >= opening:
-            yield _encode(document.dialect, [_added(document, note)])
-            note = None
-        own = (
-            (changes.get(at, _NO_CHANGE),)
-            if count == 1
-            else tuple(changes.get(at + n, _NO_CHANGE) for n in range(count))
-        )
-        at += count
-        if own.count(_NO_CHANGE) == count:
-            yield entry.raw
-        elif rendered := _render(document, entry, own):
-            yield rendered
-    if outbound.tail:
-        yield _encode(document.dialect, [_added(document, addition) for addition in outbound.tail])
+    entries = document.entries.all
+    later = entries[entries.index(entry) :] if entry in entries else [entry, *entries]
+    mark = next((other.marks[0] for other in later if other.marks), document.options.get("cache_control"))
+    return str(mark.get("ttl") or "") if isinstance(mark, dict) else ""
 
 
 def _render(document: Document, entry: Entry, changes: tuple[Change, ...]) -> bytes:
@@ -128,7 +142,7 @@ def _added(document: Document, addition: Addition) -> Json:
 
 def _media(document: Document, position: int) -> list[Json]:
     item = document.conversation.items[position]
-    entry = next(entry for entry in document.entries if item in entry.items)
+    entry = next(entry for entry in document.entries.all if item in entry.items)
     _, message = document.dialect.split(jsontext.loads(entry.raw))[entry.items.index(item)]
     return content.media_of(document.dialect.contents(message))
 

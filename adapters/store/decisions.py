@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
 import sqlalchemy as sql
@@ -24,6 +24,7 @@ decisions = sql.Table(
     sql.Column("variant", sql.LargeBinary, primary_key=True),
     sql.Column("revision", sql.Integer, primary_key=True),
     sql.Column("length", sql.Integer, nullable=False),
+    sql.Column("recalled", sql.Boolean, nullable=False, server_default=sql.false()),
     sql.Column("conversation", sql.String, nullable=False, index=True),
     sql.Column("created", sql.Double, nullable=False),
     sql.Column("sealed", sql.LargeBinary, nullable=False),
@@ -40,7 +41,8 @@ exchanges = sql.Table(
 _IN_HISTORY = decisions.c.id.in_(sql.bindparam("ids", expanding=True))
 _VERSIONS = sql.select(decisions.c.length, decisions.c.variant, decisions.c.revision)
 _LONGEST = (
-    _VERSIONS.where(_IN_HISTORY)
+    _VERSIONS.add_columns(decisions.c.recalled)
+    .where(_IN_HISTORY)
     .order_by(
         decisions.c.length.desc(),
         (decisions.c.variant == sql.bindparam("variant")).desc(),
@@ -58,6 +60,7 @@ class Known:
     decision: Decision
     version: Version
     weight: int  # about its size in memory
+    recalled: bool = False  # a reply to it had hidden calls
 
 
 def variant_of(client_head: bytes) -> bytes:
@@ -83,8 +86,9 @@ class DecisionStore:
         with self._database.transaction() as connection:
             for ids in _batches(links[near.version.length if near else 0 :]):
                 if row := connection.execute(_LONGEST, {"ids": ids, "variant": variant}).first():
-                    version = Version(*row)
-                    return near if near and near.version == version else self._load(connection, links, version, near)
+                    version = Version(*row[:3])
+                    known = near if near and near.version == version else self._load(connection, links, version, near)
+                    return replace(known, recalled=True) if known and row.recalled else known
         return None
 
     def save(self, links: Sequence[bytes], decision: Decision, earlier: Known | None) -> Known | None:
@@ -101,6 +105,7 @@ class DecisionStore:
             "conversation": decision.conversation,
             "created": decision.time,
             "sealed": sealed,
+            "recalled": bool(earlier and earlier.recalled and earlier.version.length == decision.length),
         }
         with self._database.transaction() as connection:
             if not connection.execute(self._insert, row).rowcount:
@@ -123,6 +128,7 @@ class DecisionStore:
         insert = self._database.insert(exchanges).values(id=address(link + fingerprint), **values)
         with self._database.transaction() as connection:
             connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
+            connection.execute(decisions.update().where(decisions.c.id == address(link)).values(recalled=True))
 
     def _load(
         self, connection: sql.Connection, links: Sequence[bytes], version: Version, near: Known | None

@@ -63,7 +63,7 @@ def describe_turns(items: Sequence[Item], turns: Sequence[Turn], before: Turn | 
     """The turn before them, then each turn, short enough that judging costs little."""
 
     def describe(turn: Turn) -> str:
-        request, answer = excerpt(request_of(items, turn).text, 700), excerpt(answer_of(items, turn), 900)
+        request, answer = excerpt(request_of(items, turn).text, 700), excerpt(answer_of(items, turn).text, 900)
         return redact(f"User: {request}{describe_work(items, turn.first, turn.end)}\nAgent: {answer or '(no answer)'}")
 
     return [describe(before) if before else "", *map(describe, turns)]

@@ -58,7 +58,7 @@ def registry(
 ) -> list[Task]:
     """The tasks that are still in the prompt, with their states."""
     items = history.items
-    tasks = [task for span in _not_evicted(history) for task in tasks_in(items, span, estimator)]
+    tasks = list(_live_tasks(history, estimator))
     if not tasks:
         return []
     current = tasks[-1]
@@ -121,13 +121,14 @@ def evictions(history: History, tasks: Sequence[Task], window: int, step_removal
     return runs
 
 
-def _not_evicted(history: History) -> Iterator[range]:
-    start = 0
-    for fold in history.decision.folds:
-        if fold.evicted:
-            yield range(start, fold.first)
-            start = fold.end
-    yield range(start, len(history.items))
+def _live_tasks(history: History, estimator: Estimator) -> Iterator[Task]:
+    """With only those of their turns that are still in the prompt."""
+    evicted = [fold for fold in history.decision.folds if fold.evicted]
+    opening = next((at for at, item in enumerate(history.items) if item.kind is Kind.USER), 0)
+    start = evicted[0].end if evicted and evicted[0].first <= opening else 0
+    for task in tasks_in(history.items, range(start, len(history.items)), estimator):
+        if live := tuple(turn for turn in task.turns if not history.folded[turn.first]):
+            yield replace(task, turns=live)
 
 
 def _is_cold(task: Task, window_start: int, working: set[int]) -> bool:

@@ -11,7 +11,11 @@ from trimtab.policies.terms import excerpt
 from trimtab.policies.wrappers import is_host_instruction
 
 NEW_SUBJECT_WORDS = 6
-_QUESTION = re.compile(r"[^.!?。\n]{0,200}[?？][\s*_)]*\Z")
+TAKEN_UP_WORDS = 3
+
+_NO_ANSWER = Item(Kind.ASSISTANT)
+_REQUEST = re.compile(r"Please (?!let|note|feel)")
+_SENTENCE_START = re.compile(r"[.!?] |[。\n]")
 
 
 class State(StrEnum):
@@ -64,12 +68,12 @@ def request_of(items: Sequence[Item], turn: Turn) -> Item:
     return (own or said or [items[turn.first]])[-1]
 
 
-def answer_of(items: Sequence[Item], turn: Turn) -> str:
-    """The final answer, or nothing if the turn was cut off among its tool calls."""
-    for item in reversed(items[turn.reply : turn.end]):
-        if item.kind in (Kind.ASSISTANT, Kind.CALL, Kind.RESULT):
-            return item.text if item.kind is Kind.ASSISTANT else ""
-    return ""
+def answer_of(items: Sequence[Item], turn: Turn) -> Item:
+    """The final answer, which is empty if the turn was cut off among its tool calls."""
+    for at in reversed(range(turn.reply, turn.end)):
+        if items[at].kind in (Kind.ASSISTANT, Kind.CALL, Kind.RESULT):
+            return items[at] if items[at].kind is Kind.ASSISTANT else _NO_ANSWER
+    return _NO_ANSWER
 
 
 class StructuralEstimator:
@@ -78,21 +82,26 @@ class StructuralEstimator:
     def judge(self, items: Sequence[Item], turns: Sequence[Turn]) -> list[Verdict]:
         verdicts: list[Verdict] = []
         subject: set[str] = set()
+        previous = _NO_ANSWER
         for turn in turns:
             request, answer = request_of(items, turn), answer_of(items, turn)
-            starts_task = not verdicts or len(request.words - subject) >= NEW_SUBJECT_WORDS
+            # What the model asked for may be full of new words, and is still the same task.
+            supplies = _asks(previous) and len(request.words & previous.words) >= TAKEN_UP_WORDS
+            starts_task = not verdicts or (len(request.words - subject) >= NEW_SUBJECT_WORDS and not supplies)
             if starts_task:
                 subject = set()
-            subject |= request.words
-            if answer:
-                subject |= next(item for item in reversed(items[turn.reply : turn.end]) if item.text == answer).words
-            question = _QUESTION.search(answer[-300:])
+            subject.update(request.words, answer.words)
             verdicts.append(
-                Verdict(
-                    starts_task,
-                    excerpt(request.text, 200),
-                    evidence=excerpt(answer, 300),
-                    open_question=question[0].strip() if question else "",
-                )
+                Verdict(starts_task, excerpt(request.text, 200), excerpt(answer.text, 300), _question(answer))
             )
+            previous = answer
         return verdicts
+
+
+def _question(answer: Item) -> str:
+    ending = answer.text[-300:].rstrip(" \n*_)")
+    return _SENTENCE_START.split(ending)[-1].strip() if ending.endswith(("?", "？")) else ""
+
+
+def _asks(answer: Item) -> bool:
+    return bool(_question(answer) or _REQUEST.search(answer.text[-1_000:]))

@@ -1,7 +1,6 @@
 """Where the work broke with what came before: the user spoke, and the model has used nothing older since."""
 
 from bisect import bisect_right
-from itertools import pairwise
 
 from trimtab.policies.conversation import Kind
 from trimtab.policies.planner.history import History
@@ -12,21 +11,25 @@ TOLERATED_TERMS = 1
 
 
 def latest_break(history: History) -> int:
-    """The position of the newest such message, or of the last break known, or 0."""
+    """The position of the newest such message, or 0. One that is too old to examine again stays as it was found."""
     items, steps = history.items, history.steps[-LOOKBACK_STEPS:]
-    candidates = [
-        earlier.end
-        for earlier, _ in pairwise(steps[: len(steps) - EVIDENCE_STEPS + 1])
-        if items[earlier.end].kind is Kind.USER
-    ]
-    if not candidates:
-        return history.decision.work_start if steps and history.decision.work_start < steps[0].first else 0
-    borrowed, used = _borrowings(history, steps[0].first, candidates)
+    judged = steps[: max(len(steps) - EVIDENCE_STEPS, 0)]
+    candidates = [step.end for step in judged if items[step.end].kind is Kind.USER]
+    borrowed, used = _borrowings(history, steps[0].first, candidates) if candidates else ([], [])
     for position, terms, own in reversed(list(zip(candidates, borrowed, used, strict=True))):
-        worked = sum(step.uses_tools for step in steps if step.first > position)
-        if len(terms) <= TOLERATED_TERMS and own >= EVIDENCE_TERMS and worked >= EVIDENCE_STEPS:
+        independent = len(terms) <= TOLERATED_TERMS and own >= EVIDENCE_TERMS
+        worked = sum(step.uses_tools for step in steps if step.first > position) >= EVIDENCE_STEPS
+        if independent and worked and not _shares_files(history, steps[0].first, position):
             return position
-    return history.decision.work_start if history.decision.work_start < steps[0].first else 0
+    return history.decision.work_start if steps and history.decision.work_start < steps[0].first else 0
+
+
+def _shares_files(history: History, start: int, position: int) -> bool:
+    before, after = (
+        {name for item in part if item.kind is Kind.CALL for name in item.files}
+        for part in (history.items[start:position], history.items[position:])
+    )
+    return not before.isdisjoint(after)
 
 
 def _borrowings(history: History, start: int, candidates: list[int]) -> tuple[list[set[str]], list[int]]:

@@ -16,8 +16,9 @@ SHARE_OF_OMITTED = 0.15  # at most
 # Demand for each token, on the scale of `least_demand`. A name is far denser than the text around it.
 SEEN_NAME, USED_NAME, COMMAND = 7.0, 35.0, 8.0
 LONGEST_COMMAND = 200
-NAME_TOKENS = 5
+NAME_TOKENS, TYPICAL_NAME = 5, 20  # tokens, characters
 
+_DIGIT = re.compile(r"\d")
 _JOINT = re.compile(r"[./]")
 
 
@@ -76,8 +77,12 @@ def _demand(history: History, omitted: set[int]) -> tuple[dict[str, float], set[
                     commands.add(line)
                     demand[line] += COMMAND * weight
         end = step.first
-    # Of what a tool shows, numbers and long paths are the least often wanted for their size.
-    return {text: total * (0.5 if text[0].isdigit() or "/" in text else 1) for text, total in demand.items()}, commands
+    return {text: total * (1 if text in commands else _brevity(text)) for text, total in demand.items()}, commands
+
+
+def _brevity(name: str) -> float:
+    """A long name costs more and is wanted no more often. Numbers and hashes are wanted less."""
+    return min(TYPICAL_NAME / len(name), 1) * (0.3 if len(_DIGIT.findall(name)) > len(name) / 4 else 1)
 
 
 def _visible_terms(history: History, decision: Decision) -> set[str]:

@@ -8,11 +8,11 @@ from trimtab.policies.options import Options
 class KeepOptions(Options):
     enabled: bool = False
     steps: PositiveInt = 4  # the newest steps always stay
-    tokens: NonNegativeInt = 4_000  # and so do as many more as fit in this
-    working_tokens: NonNegativeInt = 12_000  # for older steps that the work still draws on
-    least_demand: PositiveFloat = 0.55  # what such a step needs; 1 is a file just read
+    tokens: NonNegativeInt = 6_000  # and so do as many more as fit in this
+    working_tokens: NonNegativeInt = 14_000  # for older steps that the work still draws on
+    least_demand: PositiveFloat = 0.5  # what such a step needs; 1 is a file just read
     index_tokens: NonNegativeInt = 9_000
-    least_name_demand: PositiveFloat = 0.25  # what a name needs for a place in the index
+    least_name_demand: PositiveFloat = 0.15  # what a name needs for a place in the index
     patience: PositiveFloat = 3.0  # the rent paid must reach this multiple of the price
     recall_risk: float = Field(0.02, ge=0)  # expected cost of recalling a removed token, in input tokens
     least_saving: PositiveInt = 2_000

@@ -28,7 +28,7 @@ def review(
 ) -> tuple[Rewrite | None, list[Task]]:
     mode, items = situation.mode, conversation.items[: conversation.length]
     enabled = mode.keep.enabled or mode.eviction.enabled
-    if not enabled or conversation.compacting or not _is_due(conversation, decision, previous, cache):
+    if not enabled or conversation.compacting or not (miss or _is_due(conversation, decision, previous)):
         return None, []
     if thinking_in_progress(conversation, decision):
         return None, []
@@ -43,11 +43,11 @@ def review(
     if offer is None:
         return None, found.tasks
     # All behind the last readable boundary is paid for again anyway, so everything removable there goes.
-    start = cache.kept_until(min(offer.start, latest_change)) if cache.end else 0
+    start = cache.kept_until(min(offer.start, latest_change, cache.end))
     writer = Writer(mode, situation.estimator, situation.count, situation.compressed)
     start = _settle(conversation, decision, writer.rewrite(history, decision, found, max(start, 0)), declared)
     saving = history.totals[-1] - sum(decision.sizes(items))
-    reason = "rent reached price" if cache.end else f"free: {miss or 'a history not seen before'}"
+    reason = "rent reached price" if previous and not miss else f"free: {miss or 'a history not seen before'}"
     return Rewrite(reason, start, saving, offer.rent, offer.price), found.tasks
 
 
@@ -89,10 +89,10 @@ def _may_exceed(conversation: Conversation, decision: Decision, limit: int) -> b
     return conversation.tokens + added + TOOL_TOKENS > limit
 
 
-def _is_due(conversation: Conversation, decision: Decision, previous: Decision | None, cache: Cache) -> bool:
-    if not cache.end:
+def _is_due(conversation: Conversation, decision: Decision, previous: Decision | None) -> bool:
+    if previous is None:
         return True
-    if previous is not None and previous.length == conversation.length:
+    if previous.length == conversation.length:
         return False  # a retry
     since = conversation.items[decision.reviewed : conversation.length]
     rare_chance = conversation.new_turn and conversation.signed_end > 0

@@ -40,7 +40,7 @@ def _last_mark(conversation: Conversation, decision: Decision, stable: Stable) -
     # A write costs extra, so a lone question without tools, which is seldom continued, gets none.
     continues = bool(conversation.tools.text) or conversation.reply_end > 0
     if conversation.marks_last:
-        needed = stable.closing is not None or conversation.has_transient_tail
+        needed = stable.closing is not None or len(conversation.items) in conversation.transients
     else:
         needed = continues and not conversation.client_marks
     last = _markable(conversation.items, decision, conversation.length) if needed else None

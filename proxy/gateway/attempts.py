@@ -13,7 +13,7 @@ from trimtab.proxy.gateway.call import OFF, Call, Plan
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.services import Services
 from trimtab.proxy.upstream.client import Headers, Upstream
-from trimtab.proxy.upstream.habits import blamed_feature, is_overflow, refusal_fact
+from trimtab.proxy.upstream.habits import blamed_feature, blames_thinking, is_overflow, refusal_fact
 
 # Statuses that an edit may cause. The others, such as 401 and 429, the original would get too.
 REFUSALS = (400, 404, 413, 422)
@@ -49,8 +49,7 @@ class Attempts:
             call.plan = await self._plan()
             response = await self._open(call.plan.body)
         if response.status_code in REFUSALS:
-            overflows = is_overflow(await response.aread())
-            response = await (self._shrink(response) if overflows else self._send_original(response))
+            response = await self._remedy(response)
         if response.is_success and call.plan.caller:
             self.services.vouched.add(call.plan.caller)
         return response
@@ -69,13 +68,15 @@ class Attempts:
         while self._responses:
             await self._responses.pop().aclose()
 
-    async def _plan(self, limit: int | None = None) -> Plan:
+    async def _plan(self, limit: int | None = None, thinking_refused: bool = False) -> Plan:
         loop, deadline = asyncio.get_running_loop(), self.services.configuration.settings.deadline
         # The replay has other threads than the policies, which may all be stuck.
         for pool, replay_only in ((self._pool, False), (None, True)):
             try:
                 async with asyncio.timeout(max(deadline, 5) if replay_only else deadline):
-                    return await loop.run_in_executor(pool, self.planner.plan, self.call, replay_only, limit)
+                    return await loop.run_in_executor(
+                        pool, self.planner.plan, self.call, replay_only, limit, thinking_refused
+                    )
             except TimeoutError:
                 self.planner.fail_open(self.call, "deadline", f"no decision within {deadline:g} s")
         return Plan(self.call.body)
@@ -90,6 +91,20 @@ class Attempts:
         if response.status_code not in (*REFUSALS, TEMPLATE_FAILURE) or not plan.situation:
             return None
         return blamed_feature(await response.aread(), plan.features - plan.situation.refused)
+
+    async def _remedy(self, refusal: httpx2.Response) -> httpx2.Response:
+        error, call = await refusal.aread(), self.call
+        if is_overflow(error):
+            return await self._shrink(refusal)
+        if call.plan.edited and blames_thinking(error):
+            # A decision was lost with a failing store. The original has the same thinking, so that is no way out.
+            self.planner.fail_open(call, "upstream", "it refused signed thinking")
+            call.plan = await self._plan(thinking_refused=True)
+            refusal = await self._open(call.plan.body)
+            if refusal.status_code not in REFUSALS:
+                return refusal
+            await refusal.aread()
+        return await self._send_original(refusal)
 
     async def _shrink(self, refusal: httpx2.Response) -> httpx2.Response:
         """Once. If that fails, the client gets the first error as it was, which starts its own compaction."""

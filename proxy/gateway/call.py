@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from trimtab.adapters.dialects.base import Dialect
-from trimtab.adapters.dialects.reading import Document
+from trimtab.adapters.dialects.document import Document
 from trimtab.adapters.dialects.writing import UNTOUCHED, write
 from trimtab.adapters.store.decisions import Known
 from trimtab.policies.accounting import Usage

@@ -1,7 +1,8 @@
 """From a client's body to the body that goes upstream, falling back step by step when something fails.
 
 The policies fail: the stored decisions are replayed, and new items go up untouched. The store fails: the
-decisions that this process remembers are replayed. Nothing is known, or that fails too: the original goes up.
+decisions that can still be read, or that this process remembers, are replayed. Nothing is known, or that fails
+too: the original goes up.
 """
 
 import time
@@ -17,7 +18,7 @@ from trimtab.adapters.dialects.writing import write
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import Known, variant_of
 from trimtab.policies.conversation import Conversation, Kind, digest
-from trimtab.policies.decision import Decision
+from trimtab.policies.decision import Decision, Outbound
 from trimtab.policies.lifecycle.judging import summaries_pay
 from trimtab.policies.lifecycle.turns import StructuralEstimator
 from trimtab.policies.pipeline import decide, unabridged
@@ -41,16 +42,18 @@ class Planner:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._readers = {dialect: Reader(dialect, services.tokenizer.count) for dialect in DIALECTS.values()}
-        self._store_rests_until = 0.0
+        self._writes_rest_until = self._reads_rest_until = 0.0
 
-    def plan(self, call: Call, replay_only: bool = False, limit: int | None = None) -> Plan:
+    def plan(
+        self, call: Call, replay_only: bool = False, limit: int | None = None, thinking_refused: bool = False
+    ) -> Plan:
         """Raises only TooDeepError."""
         original = Plan(call.body)
         try:
             original = self._read(call)
             if call.mode == OFF or not original.document or not original.document.conversation.items:
                 return original
-            base = self._situate(call, original, limit)
+            base = self._situate(call, original, limit, thinking_refused)
             return self._write(self._decide_or_replay(call, base, replay_only))
         except TooDeepError:
             raise
@@ -93,7 +96,7 @@ class Planner:
             subject_of(call.base_url, call.dialect.name, conversation.model),
         )
 
-    def _situate(self, call: Call, plan: Plan, limit: int | None) -> Plan:
+    def _situate(self, call: Call, plan: Plan, limit: int | None, thinking_refused: bool) -> Plan:
         assert plan.document and plan.caller
         services, conversation, caller = self._services, plan.document.conversation, plan.caller.key
         links = chain(f"{caller} {call.dialect.name}", conversation)[: conversation.length + 1]
@@ -103,10 +106,12 @@ class Planner:
             call.time,
             name=digest("conversation", links[-1].hex()).hex()[:12],
             caller=caller,
+            thread="" if plan.caller.space else plan.caller.thread_space or "",
             count=services.tokenizer.count,
             refused=refused_features(services.configuration.facts, plan.subject),
             keep_attribution=urlsplit(call.base_url).hostname == "api.anthropic.com",
             limit=limit,
+            thinking_refused=thinking_refused,
             estimator=services.judge.estimator(links) if services.helper_for else StructuralEstimator(),
             compressed=lambda item: services.prose.ready(caller, item),
             recollect=lambda decision, message: self._recollect(call, plan, decision, message),
@@ -122,10 +127,10 @@ class Planner:
             return ""
 
     def _decide_or_replay(self, call: Call, plan: Plan, replay_only: bool) -> Plan:
+        if time.monotonic() < self._writes_rest_until:
+            self.fail_open(call, "store", "it failed a moment ago")
+            return self._replay_unsaved(plan)
         try:
-            if time.monotonic() < self._store_rests_until:
-                self.fail_open(call, "store", "it failed a moment ago")
-                return self._replay_from_memory(plan)
             try:
                 return self._decide(call, plan, replay_only)
             except StoreError:
@@ -134,17 +139,26 @@ class Planner:
                 self.fail_open(call, "policy", error)
                 return self._decide(call, plan, replay_only=True)
         except StoreError as error:
-            self._store_rests_until = time.monotonic() + STORE_REST_SECONDS
+            self._writes_rest_until = time.monotonic() + STORE_REST_SECONDS
             self.fail_open(call, "store", error)
-            return self._replay_from_memory(plan)
+            return self._replay_unsaved(plan)
 
-    def _replay_from_memory(self, plan: Plan) -> Plan:
+    def _replay_unsaved(self, plan: Plan) -> Plan:
+        """A locked or full store can still be read, and another process may have decided more."""
         assert plan.document and plan.situation
-        known = self._services.decisions.remembered(plan.links)
+        store, conversation = self._services.decisions, plan.document.conversation
+        known, situation = store.remembered(plan.links), evolve(plan.situation, replay_only=True)
+        try:
+            if time.monotonic() >= self._reads_rest_until:
+                known = store.find(plan.links, variant_of(conversation.head_key)) or known
+                situation = evolve(situation, exchanges=self._exchanges(plan, known))
+        except StoreError:
+            self._reads_rest_until = time.monotonic() + STORE_REST_SECONDS
         if known is None:
             return plan
-        situation = evolve(plan.situation, replay_only=True)
-        return evolve(plan, outcome=decide(plan.document.conversation, known.decision, situation), known=known)
+        if whole := _whole_if_needed(conversation, known.decision, situation):
+            return evolve(plan, outbound=whole)
+        return evolve(plan, outcome=decide(conversation, known.decision, situation), known=known)
 
     def _decide(self, call: Call, plan: Plan, replay_only: bool) -> Plan:
         assert plan.document and plan.situation
@@ -152,8 +166,7 @@ class Planner:
         for _ in range(RACES):
             known = store.find(plan.links, variant_of(conversation.head_key))
             before = known.decision if known else None
-            needs_everything = before is not None and _needs_everything(conversation, before)
-            if before and needs_everything and (whole := unabridged(conversation, before, plan.situation)):
+            if before and (whole := _whole_if_needed(conversation, before, plan.situation)):
                 return evolve(plan, outbound=whole)
             situation = evolve(plan.situation, replay_only=replay_only, exchanges=self._exchanges(plan, known))
             outcome = decide(conversation, before, situation)
@@ -172,7 +185,7 @@ class Planner:
 
     def _exchanges(self, plan: Plan, known: Known | None) -> tuple[tuple[range, Exchange], ...]:
         assert plan.document
-        if known is None or not known.decision.recall:
+        if known is None or not known.recalled:
             return ()
         items = plan.document.conversation.items
         reply = reply_at(items, known.decision.length)
@@ -199,9 +212,10 @@ class Planner:
         return evolve(plan, body=write(plan.document, plan.outbound, plan.asks_usage))
 
 
-def _needs_everything(conversation: Conversation, decision: Decision) -> bool:
+def _whole_if_needed(conversation: Conversation, decision: Decision, situation: Situation) -> Outbound | None:
     """Nothing may be missing where recall cannot be used, or where a summary is about to replace the history."""
-    return (conversation.compacting or not conversation.can_recall) and decision.omits
+    needed = (conversation.compacting or not conversation.can_recall) and decision.omits
+    return unabridged(conversation, decision, situation) if needed else None
 
 
 def _is_repeat(outcome: Outcome, stored: Decision) -> bool:

@@ -17,6 +17,7 @@ _NAMED = {
     USAGE: re.compile(rb"stream_options|include_usage"),
     LATE_SYSTEM: re.compile(rb"(?:system|developer)\W+(?:message|role)|role\W+(?:system|developer)", re.IGNORECASE),
 }
+_BINDING = re.compile(rb"signature|prefix|modified|bound")
 _OVERFLOW = re.compile(
     rb"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length"
     rb"|exceeds? (?:the )?(?:available )?context (?:window|size|limit)",
@@ -26,6 +27,10 @@ _OVERFLOW = re.compile(
 
 def is_overflow(error: bytes) -> bool:
     return _OVERFLOW.search(error) is not None
+
+
+def blames_thinking(error: bytes) -> bool:
+    return b"thinking" in error and _BINDING.search(error) is not None
 
 
 def blamed_feature(error: bytes, added: set[str]) -> str | None:

@@ -41,10 +41,10 @@ class Agent:
             prompt = {"messages": [{"role": "system", "content": self.system}, *self.history]}
         elif self.dialect == "responses":
             tools = [{"type": "function", **spec, "parameters": SCHEMA} for spec in specs]
-            prompt = {"instructions": self.system, "input": self.history}
+            prompt = {"instructions": self.system, "input": list(self.history)}
         else:
             tools = [spec | {"input_schema": SCHEMA} for spec in specs]
-            prompt = {"system": self.system, "messages": self.history, "max_tokens": 1_000}
+            prompt = {"system": self.system, "messages": list(self.history), "max_tokens": 1_000}
         return prompt | ({"tools": tools} if tools else {}) | self.fields | fields
 
     def post(self, **fields):

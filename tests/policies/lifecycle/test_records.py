@@ -96,6 +96,15 @@ def test_a_task_that_the_user_returns_to_is_active_again(offline, upstream):
     assert states()[:2] == [State.ACTIVE, State.EVICTABLE]
 
 
+def test_the_request_stays_while_the_user_keeps_supplying_what_the_model_asks_for(evicting, upstream):
+    request = f"{request_for(0)} {'Some background. ' * 100}"
+    evicting.user(request)
+    for number in range(1, 40):
+        evicting.send(Say("Please paste the next server logfile."))
+        evicting.user(f"The next server logfile:\n{request_for(number)}\n{output(number)}")
+    assert output(3) not in upstream.last.text and request in upstream.last.text
+
+
 def test_one_long_run_is_split_into_phases_that_leave_with_records(evicting, upstream):
     evicting.user(request_for(0)).work(50, lines=40)
     tasks = next(call.plan.outcome.tasks for call in evicting.gateway.calls[::-1] if call.plan.outcome.tasks)

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -40,7 +41,12 @@ def test_a_stuck_policy_stalls_neither_its_request_nor_the_health_check(start, u
     agent = Agent(gateway, upstream, "chat").user("Go.")
     coloured_step(agent)
     stuck, release = threading.Event(), threading.Event()
-    monkeypatch.setattr(fresh, "reduce_output", lambda *arguments: (stuck.set(), release.wait(30)) and None)
+
+    def hang(*arguments):
+        stuck.set()
+        release.wait(30)
+
+    monkeypatch.setattr(fresh, "reduce_output", hang)
     request = threading.Thread(target=agent.send)
 
     request.start()
@@ -64,6 +70,29 @@ def test_with_a_locked_store_what_is_remembered_is_replayed(gateway, upstream, t
 
     lock.close()
     assert upstream.last.extends(before)
+
+
+def test_a_locked_store_still_tells_what_another_process_decided(start, upstream, tmp_path):
+    agent = Agent(start(), upstream, "chat").user("Go.")
+    agent.work_until_rewritten()
+    before, agent.gateway = upstream.last, start()
+    with closing(sqlite3.connect(tmp_path / "state" / FILE_NAME)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        agent.work(2)
+    assert upstream.last.extends(before)
+
+
+def test_thinking_that_the_provider_refuses_behind_an_edit_is_dropped_for_good(gateway, upstream):
+    agent = Agent(gateway, upstream, "messages", thinking={"type": "adaptive"}).user("Go.")
+    agent.work(2, thinking="Hm.")
+    agent.history[1]["content"][0]["signature"] = "sig-made-behind-a-lost-decision"
+
+    agent.send(Say("Refused."), Say(calls=[("shell", {})], thinking="Hm."))
+    agent.results("ok").work(1, thinking="Hm.")
+
+    assert upstream.faults == ["thinking behind a changed prefix"]
+    assert upstream.last.extends(upstream.received[-2])
+    upstream.faults.clear()
 
 
 def test_with_a_corrupt_store_the_original_goes_up(start, upstream, tmp_path):

@@ -33,7 +33,7 @@ def test_the_official_sdks_get_the_reply(agent, streamed):
 
 
 def test_an_unedited_request_goes_up_as_its_bytes_with_its_headers(gateway, upstream):
-    body = b'{ "model":"m",\n"messages":[{"role":"user","content":"\\u00e9"}], "seed":123456789012345678901234567890,"x":1.10}'
+    body = b'{ "model":"m",\n"messages":[{"role":"user","content":"\\u00e9"}], "n":%d,"x":1.10}' % 2**80
     headers = {"authorization": "Bearer sk-1", "x-unknown": "kept", "x-trimtab-user": "ada"}
 
     gateway.http.post(f"{CHAT}?api-version=1", content=body, headers=headers)

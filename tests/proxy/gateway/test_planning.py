@@ -121,6 +121,16 @@ def test_a_message_that_moves_to_the_end_of_every_request_costs_no_rewrites(offl
     assert upstream.last.blocks[-1][1] == "Context: as before."
 
 
+def test_a_context_message_that_the_client_withdraws_is_a_free_moment(offline, upstream):
+    agent = Agent(offline(), upstream, "responses").user("Go.").user("<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>> Data.")
+    outputs = agent.work(9)
+    assert "Data." in upstream.last.text
+    del agent.history[1]
+    agent.send()
+    assert agent.gateway.outcome.rewrite.reason == "free: the client removed a message from its history"
+    assert outputs[0] not in upstream.last.text
+
+
 def test_a_stored_response_loses_nothing_until_its_client_has_resent_history(offline, upstream):
     source = Agent(offline(mode="conservative"), upstream, "responses").user("Go.")
     outputs = source.work(20)

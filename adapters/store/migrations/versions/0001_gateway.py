@@ -19,6 +19,7 @@ def upgrade() -> None:
         sql.Column("variant", sql.LargeBinary, primary_key=True),
         sql.Column("revision", sql.Integer, primary_key=True),
         sql.Column("length", sql.Integer, nullable=False),
+        sql.Column("recalled", sql.Boolean, nullable=False, server_default=sql.false()),
         sql.Column("conversation", sql.String, nullable=False, index=True),
         sql.Column("created", sql.Double, nullable=False),
         sql.Column("sealed", sql.LargeBinary, nullable=False),

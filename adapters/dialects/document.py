@@ -1,0 +1,55 @@
+"""A request as it was read: the conversation for the policies, and the client's bytes to apply their edits to."""
+
+from dataclasses import dataclass, field
+
+from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.jsontext import Encoded, Json
+from trimtab.policies.conversation import Conversation, Item
+from trimtab.policies.decision import Outbound
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One element of a request's history. Transient messages and tool declarations have no items."""
+
+    raw: bytes
+    items: tuple[Item, ...] = ()
+    marks: tuple[Json, ...] = ()
+    kind: str = ""  # its `type`, or "transient"
+    tools: bytes = b""
+    rendered: tuple[object, bytes] | None = None  # the edits last applied, and their result
+
+
+@dataclass(slots=True)
+class Entries:
+    """A history's entries, with what would otherwise take a pass over them all."""
+
+    all: list[Entry] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
+    starts: list[int] = field(default_factory=lambda: [0])  # of each entry's items, and the end of the last
+    notable: list[int] = field(default_factory=list)  # entries that have a breakpoint or no items
+    written: tuple[Outbound, int, list[bytes]] | None = None  # edits, at an item offset, and each entry under them
+
+    def append(self, entry: Entry) -> None:
+        if entry.marks or not entry.items:
+            self.notable.append(len(self.all))
+        self.all.append(entry)
+        self.items += entry.items
+        self.starts.append(len(self.items))
+
+    def first(self, count: int) -> "Entries":
+        written = self.written and (*self.written[:2], self.written[2][:count])
+        notable = [at for at in self.notable if at < count]
+        return Entries(self.all[:count], self.items[: self.starts[count]], self.starts[: count + 1], notable, written)
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    dialect: Dialect
+    body: bytes
+    fields: dict[str, Encoded]  # the history's is not to be used: it may lack the entries that were known
+    options: Json  # the fields other than history, system prompt and tools
+    system_entry: Entry | None  # for a system prompt that has a field of its own
+    tools_entry: Entry | None
+    entries: Entries
+    conversation: Conversation
