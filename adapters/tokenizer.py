@@ -25,14 +25,15 @@ class Tokenizer:
     def __init__(self) -> None:
         self._encode: Encode | None = None
 
-    def load_in_background(self, load: Callable[[], Encode] = load_vocabulary) -> threading.Thread:
+    def load_in_background(self, load: Callable[[], Encode] = load_vocabulary, after: float = 0) -> threading.Thread:
         def run() -> None:
             try:
                 self._encode = load()
             except Exception as error:  # a download can fail in many ways, and none matters to a request
                 logger.info("token counts are estimates: the vocabulary did not load (%s)", type(error).__name__)
 
-        thread = threading.Thread(target=run, name="vocabulary", daemon=True)
+        thread = threading.Timer(after, run)
+        thread.daemon = True
         thread.start()
         return thread
 

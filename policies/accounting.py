@@ -10,6 +10,7 @@ from trimtab.policies.decision import Cause, Decision
 from trimtab.policies.provider import Rules
 from trimtab.policies.situation import Outcome
 
+WHOLE_HISTORY = "whole_history"
 HIT_SHARE = 0.5  # below this share of the expected tokens, a request has missed the cache
 
 
@@ -47,7 +48,7 @@ def plain_cost(usage: Usage, rules: Rules) -> float:
 
 def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], rules: Rules, edited: bool) -> Bill:
     """`rounds` are the upstream calls that one request took; all but the first come of recalls."""
-    first = rounds[0]
+    first, edited = rounds[0], edited or outcome.whole
     scale = first.prompt / max(outcome.sent_tokens, 1)  # the provider's tokens for each of the gateway's
     expected = outcome.expected_cached * scale if outcome.expected_cached * scale >= rules.minimum else 0
     cached = expected if first.cached is None else first.cached
@@ -66,10 +67,12 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
     if edited:
         if missed:  # what the provider failed to cache for the gateway, it would have failed to cache for the client
             direct_cached = outcome.direct_cached * scale * cached / expected
+        elif not expected:  # a hit that other conversations prepared would have been the client's too
+            direct_cached = max(cached, outcome.direct_cached * scale)
         elif outcome.direct_cached:
-            direct_cached = cached + (outcome.direct_cached - outcome.expected_cached * bool(expected)) * scale
-        else:  # a hit that other conversations prepared would have been the client's too
-            direct_cached = 0 if outcome.expected_cached else cached
+            direct_cached = cached + (outcome.direct_cached - outcome.expected_cached) * scale
+        else:
+            direct_cached = 0
         direct_cached = (
             min(direct_cached, direct_prompt) if direct_cached >= rules.minimum else min(cached, direct_cached)
         )
@@ -110,8 +113,10 @@ def _attribute(
     rate = rules.read * (fewer / total if total > 0 and fewer > 0 else 1)
     savings = {name: tokens * rate for name, tokens in removed.items() if tokens}
     rest = saved - sum(savings.values())
-    stabilized = outcome.direct_cached < conversation.head_tokens <= outcome.expected_cached or not savings
-    if outcome.rewrite:
+    stabilized = outcome.absorbed or not savings
+    if outcome.whole:
+        savings[WHOLE_HISTORY] = rest
+    elif outcome.rewrite:
         owner = Cause.EVICTION if any(fold.evicted for fold in outcome.decision.folds) else Cause.KEEP_LAST
         savings[owner.value] = savings.get(owner, 0) + rest
     elif stabilized or (rules.marks == "cache_control" and not conversation.client_marks):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
 from hashlib import sha256
 
 from trimtab.policies.outcomes import commands_in_call, commands_in_message, failed
@@ -25,9 +25,6 @@ BY_MODEL = frozenset({Kind.ASSISTANT, Kind.REASONING, Kind.CALL})
 def digest(*parts: str) -> bytes:
     joined = "".join(f"{len(part)}:{part}" for part in parts)
     return sha256(joined.encode(errors="surrogatepass")).digest()
-
-
-_digest_once = lru_cache(maxsize=32)(digest)
 
 
 @dataclass(eq=False)
@@ -86,6 +83,7 @@ class Item:
 class Tools:
     text: str = ""  # as the client wrote them
     key: bytes = b""  # the same for any order of the tools and of their keys
+    order: bytes = bytes(32)  # of those in the cached prefix, as written: a deferred tool is not in it
     tokens: int = 0
     has_recall: bool = False  # the client has a tool of that name: it is another gateway
 
@@ -118,7 +116,7 @@ class Conversation:
 
     @cached_property
     def head_key(self) -> bytes:
-        return _digest_once(self.tools.text) + sha256(b"".join(item.key for item in self.system)).digest()
+        return self.tools.order + sha256(b"".join(item.key for item in self.system)).digest()
 
     @cached_property
     def sizes(self) -> list[int]:

@@ -60,6 +60,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     stabilized: bool = False
     target: Literal["developer", "user"] = "developer"
     tools_key: bytes = b""
+    tools_order: bytes = b""
     tools_text: str = ""
     lines: tuple[int, ...] = ()
     shapes: tuple[int, ...] = ()

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from trimtab.policies.conversation import Conversation, Kind, digest
-from trimtab.policies.decision import Addition, Cause, Decision, Edit, Head, Outbound
+from trimtab.policies.decision import Addition, Cause, Decision, Head, Outbound
 from trimtab.policies.fresh import reduce_new_results
 from trimtab.policies.lifecycle.registry import Task
 from trimtab.policies.lifecycle.turns import request_of, split_turns
@@ -11,7 +11,7 @@ from trimtab.policies.planner.history import History
 from trimtab.policies.planner.pricing import HEAD, Cache
 from trimtab.policies.planner.review import fit_window, review, size_limit, thinking_in_progress
 from trimtab.policies.planner.rewrite import drop_thinking
-from trimtab.policies.recall.exchange import splice
+from trimtab.policies.recall.exchange import remove_asides, splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.situation import CACHE_KEY, LATE_SYSTEM, Outcome, Rewrite, Situation
 from trimtab.policies.stabilizer.breakpoints import place_marks
@@ -45,14 +45,17 @@ def decide(conversation: Conversation, previous: Decision | None, situation: Sit
     change = HEAD if decision.recall != declared else rewrite.start if rewrite else cache.end
     kept = cache.kept_until(change)
     history = History(conversation.items, decision)
-    outbound = _outbound(conversation, decision, stable, situation, kept if rewrite else None)
+    repeats = previous is not None and previous.length == decision.length and not rewrite
+    marks = place_marks(conversation, decision, stable, situation, kept if rewrite else None, repeats)
+    outbound = _outbound(conversation, decision, stable, situation, *marks)
     head = conversation.head_tokens + TOOL_TOKENS * outbound.recall
     return Outcome(
         decision,
         outbound,
         sent_tokens=head + history.totals[-1] + sum(note.tokens for note in outbound.tail),
         expected_cached=0 if kept == HEAD else cache.head + history.totals[min(kept, cache.end)],
-        direct_cached=_direct_cached(conversation, previous, decision, situation),
+        direct_cached=_direct_cached(conversation, previous, situation),
+        absorbed=previous is not None and previous.client_head != decision.client_head and not miss,
         could_cache=head + history.totals[previous.length] if previous else 0,
         miss=miss,
         rewrite=rewrite,
@@ -60,20 +63,33 @@ def decide(conversation: Conversation, previous: Decision | None, situation: Sit
     )
 
 
-def unabridged(conversation: Conversation, decision: Decision, situation: Situation) -> Outbound | None:
+def unabridged(conversation: Conversation, decision: Decision, situation: Situation) -> Outcome | None:
     """The client's own request, for when omitted text could not be recalled. None if it can no longer be sent."""
     limit = size_limit(situation)
     if (limit and conversation.tokens > limit) or thinking_in_progress(conversation, decision):
         return None
-    return Outbound({at: Edit(Cause.THINKING) for at, item in enumerate(conversation.items) if item.signed})
+    # Reasoning that led to a hidden call, and thinking behind a prefix that differs, would be refused.
+    repeats = Decision(edits={at: edit for at, edit in decision.edits.items() if edit.cause is Cause.RECALL})
+    remove_asides(conversation.items, repeats, range(len(conversation.items)))
+    drop_thinking(conversation.items, repeats, HEAD)
+    direct_cached = _direct_cached(conversation, decision, situation)
+    return whole_history(conversation, decision.conversation, direct_cached, Outbound(repeats.edits))
+
+
+def whole_history(conversation: Conversation, name: str, direct_cached: int, outbound: Outbound) -> Outcome:
+    """The provider has cached the shortened history, so this request misses, and that is the gateway's doing."""
+    return Outcome(Decision(name, conversation.length), outbound, conversation.tokens, 0, direct_cached, whole=True)
 
 
 def _extend(conversation: Conversation, previous: Decision | None, situation: Situation) -> Decision:
     """The earlier decisions, for this longer history, with the recalls that the client never saw."""
+    options = situation.mode.stabilizer
+    # A note from the user would pile up in history that the provider holds.
+    head = Head(options.enabled and not conversation.signed_end, "developer" if conversation.stored else options.target)
     if previous is None:
-        options = situation.mode.stabilizer
-        stabilized = options.enabled and not conversation.signed_end and not conversation.continues
-        previous = Decision(situation.name, conversation.length, head=Head(stabilized, options.target))
+        previous = Decision(situation.name, conversation.length, head=head)
+    elif previous.length < previous.paused_until <= conversation.length:
+        previous = replace(previous, head=head)
     decision = replace(
         previous,
         length=conversation.length,
@@ -100,16 +116,16 @@ def _stabilize(conversation: Conversation, decision: Decision, situation: Situat
     closing: Kind | None = Kind.SYSTEM if late_system else Kind.USER
     # The closing note is gone from the next request. Signed thinking would be bound to it, a provider that stores
     # the request would keep it, and a reply that the client has begun must come last.
-    held = conversation.stored and not decision.resends
+    held = conversation.continues or (conversation.stored and not decision.resends)
     thinks = conversation.thinks or conversation.signed_end or situation.rules.thinks
     if thinks or held or conversation.reply_end == len(conversation.items):
         closing = None
     stable = stabilize(conversation, decision.head, Notes(closing, situation.keep_attribution))
     decision.head, decision.sent_head = stable.head, stable.key
     wants_key = decision.head.stabilized and situation.mode.stabilizer.cache_key and situation.rules.cache_key
-    if wants_key and not decision.cache_key and conversation.tokens >= situation.rules.minimum:
-        # Conversations share a key only where they share a cacheable head.
-        own = "" if conversation.head_tokens >= situation.rules.minimum else decision.conversation
+    # Conversations share a key only where they share a cacheable head.
+    own = "" if conversation.head_tokens >= situation.rules.minimum else decision.conversation
+    if wants_key and not decision.cache_key and conversation.tokens >= situation.rules.minimum and not (own and held):
         decision.cache_key = digest(situation.caller, stable.shared_key.hex(), own).hex()[:24]
     return stable
 
@@ -142,15 +158,12 @@ def _lapsed(conversation: Conversation, previous: Decision, situation: Situation
     return f"the cache had expired after {idle / 60:.0f} idle minutes" if lifetime and idle > lifetime else ""
 
 
-def _direct_cached(
-    conversation: Conversation, previous: Decision | None, decision: Decision, situation: Situation
-) -> int:
+def _direct_cached(conversation: Conversation, previous: Decision | None, situation: Situation) -> int:
     if previous is None or _lapsed(conversation, previous, situation):
         return 0
-    if decision.client_head == previous.client_head:
+    if conversation.head_key == previous.client_head:
         return conversation.head_tokens + sum(conversation.sizes[: _intact_until(conversation, previous)])
-    same_tools = decision.client_head[:32] == previous.client_head[:32]
-    return conversation.head_tokens if same_tools else 0
+    return conversation.head_tokens if previous.client_head.startswith(conversation.tools.order) else 0
 
 
 def _declare_recall_early(conversation: Conversation, decision: Decision, cache: Cache, situation: Situation) -> None:
@@ -174,9 +187,13 @@ def _attach_memories(
 
 
 def _outbound(
-    conversation: Conversation, decision: Decision, stable: Stable, situation: Situation, read_until: int | None
+    conversation: Conversation,
+    decision: Decision,
+    stable: Stable,
+    situation: Situation,
+    system_marks: frozenset[int],
+    marks: frozenset[int],
 ) -> Outbound:
-    system_marks, marks = place_marks(conversation, decision, stable, situation, read_until)
     send_key = not conversation.has_cache_key and CACHE_KEY not in situation.refused and situation.rules.cache_key
     return Outbound(
         edits=decision.edits,

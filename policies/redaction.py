@@ -12,7 +12,7 @@ _PRIVATE_KEY = re.compile(
 )
 _ISSUED = re.compile(
     r"""(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:
-        (?:sk|rk|xai|pplx|gsk|glpat|pypi|tvly|whsec|xox[a-z]|xapp|trimtab)[-_](?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}+
+        (?:sk|rk|xai|pplx|gsk|glpat|pypi|tvly|whsec|xox[a-z]|xapp|ttk)[-_](?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}+
       | (?:gh[pousr]|github_pat)_\w{20,}+
       | (?:hf|npm)_[A-Za-z0-9]{30,}+
       | (?:AKIA|ASIA)[A-Z0-9]{16}\b

@@ -54,6 +54,8 @@ class Outcome:
     expected_cached: int  # of the tokens sent
     direct_cached: int  # of the client's tokens, had they gone up as they were
     could_cache: int = 0  # of the tokens sent, those that the last request sent too
+    absorbed: bool = False  # the client changed its head, and what goes upstream did not change
+    whole: bool = False  # the full history goes up in place of the shortened one
     miss: str = ""  # why the cache cannot be hit, where the gateway is not the cause
     rewrite: Rewrite | None = None
     tasks: list[Task] = field(default_factory=list)

@@ -12,13 +12,15 @@ _WRAPPERS = [
     (re.compile(r"EXECUTION RESULT of \[\w+\]:\n"), re.compile("")),
     (re.compile(r"exitcode: -?\d+ \(execution (succeeded|failed)\)\nCode output:"), re.compile("")),
 ]
+_WORDS_BETWEEN = re.compile(rf"</({_TAGS}|output)>\s*+[^<]")
 _MOVING_CONTEXT = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
 _COMPACTION = ("CONTEXT CHECKPOINT COMPACTION", "create a detailed summary of the conversation")
 _HOST_INSTRUCTIONS = ("# AGENTS.md instructions", "<environment_context>", "<user_instructions>")
 
 
 def is_tool_output(text: str) -> bool:
-    return any(opening.match(text) and ending.search(text[-100:]) for opening, ending in _WRAPPERS)
+    wrapped = any(opening.match(text) and ending.search(text[-100:]) for opening, ending in _WRAPPERS)
+    return wrapped and not (text.lstrip().startswith("<") and _WORDS_BETWEEN.search(text))
 
 
 def is_transient(text: str) -> bool:

@@ -18,6 +18,7 @@ from trimtab.proxy.metrics import Metrics
 
 MOST_UNWRITTEN_ROWS = 50_000
 RETRY_SECONDS = 5
+BATCH_SECONDS = 0.05
 
 Observer = Callable[[Call, Row], None]
 
@@ -26,12 +27,15 @@ class Bookkeeper:
     def __init__(self, ledger: Ledger, metrics: Metrics, run_id: str) -> None:
         self.observers: list[Observer] = []
         self._ledger, self._metrics, self._run_id = ledger, metrics, run_id
+        self._waiting: deque[Call | Row] = deque()
         self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN_ROWS)
         self._retry_at = 0.0
+        self._due = False
         self._thread = ThreadPoolExecutor(1, "ledger")
 
     def request(self, call: Call) -> None:
-        self._thread.submit(self._book, call)
+        self._waiting.append(call)
+        self.retry()
 
     def helper(self, tenant: str, model: str, rules: Rules, purpose: str, reported: dict[str, Any]) -> None:
         row = Row(time.time(), model, tenant=tenant, run_id=self._run_id, purpose=purpose, price=rules.dollars)
@@ -39,30 +43,41 @@ class Bookkeeper:
             _count(row, [usage])
             row.cost = plain_cost(usage, rules)
             row.savings = {"helper": -row.cost}
-        self._thread.submit(self._write, row)
+        self._waiting.append(row)
+        self.retry()
 
     def retry(self) -> None:
-        """Rows wait in memory while the store is failing."""
-        self._thread.submit(self._write)
+        """Write what is waiting. Rows stay in memory while the store is failing."""
+        if not self._due and (self._waiting or self._unwritten):
+            self._due = True
+            self._thread.submit(self._work)
 
     def close(self) -> None:
         self._retry_at = 0.0
-        self.retry()
+        self._thread.submit(self._work)
         self._thread.shutdown()
 
-    def _book(self, call: Call) -> None:
-        try:
-            row = request_row(call, self._run_id)
-            self._write(row)
-            for observer in self.observers:
-                observer(call, row)
-        except Exception as error:
-            self._metrics.fail_open("ledger", error)
+    def _work(self) -> None:
+        self._due = False
+        booked = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        for entry in booked:
+            try:
+                self._book(entry)
+            except Exception as error:
+                self._metrics.fail_open("ledger", error)
+        self._write()
+        # Under load, what arrives meanwhile shares one transaction.
+        time.sleep(BATCH_SECONDS)
 
-    def _write(self, *rows: Row) -> None:
-        for row in rows:
-            self._metrics.observe(row)
-            self._unwritten.append(row)
+    def _book(self, entry: Call | Row) -> None:
+        row = entry if isinstance(entry, Row) else request_row(entry, self._run_id)
+        self._unwritten.append(row)
+        self._metrics.observe(row)
+        for observer in self.observers:
+            if isinstance(entry, Call):
+                observer(entry, row)
+
+    def _write(self) -> None:
         if self._unwritten and time.monotonic() >= self._retry_at:
             try:
                 self._ledger.append(self._unwritten)

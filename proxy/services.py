@@ -21,6 +21,9 @@ from trimtab.proxy.settings import HelperSettings, Settings, SettingsError
 from trimtab.proxy.upstream.habits import CacheWatch
 from trimtab.proxy.upstream.routing import join
 
+# Loading it holds the interpreter for half a second, and a client may be waiting for the first answer.
+VOCABULARY_DELAY_SECONDS = 0.5
+
 
 class Services:
     """Building them starts no thread and opens no connection."""
@@ -46,7 +49,7 @@ class Services:
 
     def start(self) -> None:
         if self.configuration.settings.tokenizer == "tiktoken":
-            self.tokenizer.load_in_background()
+            self.tokenizer.load_in_background(after=VOCABULARY_DELAY_SECONDS)
         self.configuration.follow_store()
         self.memory.start()
 

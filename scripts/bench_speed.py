@@ -3,7 +3,8 @@
 Set TIKTOKEN_CACHE_DIR to a folder with the o200k vocabulary to measure with real token counts.
 """
 
-import sys
+import argparse
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median, quantiles
@@ -48,8 +49,8 @@ def events(ours, theirs):
 
 def streams(ours, theirs):
     conversations = [Conversation(f"streams {number}").grow(4) for number in range(256)]
-    clients = [[conversation.grow().body() for _ in range(10)] for conversation in conversations]
-    rates = [2_560 / load(server, clients, 20)[0] for server in (ours, theirs)]
+    clients = [[conversation.grow().body() for _ in range(5)] for conversation in conversations]
+    rates = [1_280 / load(server, clients, 20)[0] for server in (ours, theirs)]
     compare("requests a second at 256 streams of 20 events", *rates, "/s")
 
 
@@ -68,7 +69,7 @@ def intake(ours, theirs):
 
 
 def memory(ours, theirs):
-    for thousand in (1, 2, 3):
+    for thousand in (1, 2):
         for batch in range(20):
             conversations = [Conversation(f"{thousand} {batch} {number}").grow(20) for number in range(50)]
             load(ours, [[conversation.grow().body() for _ in range(3)] for conversation in conversations], 0)
@@ -78,22 +79,34 @@ def memory(ours, theirs):
 MEASURES = {measure.__name__: measure for measure in (growing, known, events, streams, intake, memory)}
 
 
-def main(names):
+def start(upstream):
+    seconds = {"a new": [], "an existing": []}
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as state:
+            for times in seconds.values():
+                with gateway(upstream, state) as ours:
+                    delay(ours, Conversation(0).body())
+                    times.append(time.monotonic() - ours.launched)
+    for kind, times in seconds.items():
+        print(f"start to first answer, on {kind} state folder: median {median(times):.2f} s", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measures", nargs="*", help=f"any of: start, {', '.join(MEASURES)}")
+    parser.add_argument("--bare", choices=["httpx2", "httpx"], default="httpx2", help="the bare relay's client")
+    options = parser.parse_args()
+    names = options.measures or ["start", *MEASURES]
     if unknown := set(names) - {*MEASURES, "start"}:
-        sys.exit(f"unknown: {', '.join(unknown)}. The measures are start, {', '.join(MEASURES)}.")
+        parser.error(f"unknown measure: {', '.join(unknown)}")
     with running("scripts.speed_bench.upstream", "{port}") as upstream:
         if "start" in names:
-            starts = []
-            for _ in range(5):
-                with gateway(upstream) as ours:
-                    delay(ours, Conversation(0).body())
-                    starts.append(time.monotonic() - ours.launched)
-            print(f"start to first answer, on a new state folder: median {median(starts):.2f} s")
+            start(upstream)
         for name in filter(names.__contains__, MEASURES):
-            with gateway(upstream) as ours, bare(upstream) as theirs:
+            with gateway(upstream) as ours, bare(upstream, options.bare) as theirs:
                 warm(ours, theirs)
                 MEASURES[name](ours, theirs)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["start", *MEASURES])
+    main()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trimtab.adapters.dialects.document import Entries
 
-KEPT_BYTES, KEPT_BODIES = 12 * 2**20, 256
+KEPT_BYTES, KEPT_BODIES = 6 * 2**20, 256
 SMALLEST_BYTES = 16_384
 RESTLESS_ENTRIES = 3  # clients move breakpoints and context messages among their last few
 _PROBE_BYTES = 64
@@ -18,6 +18,7 @@ class Prefix:
     count: int  # entries in `start`
     entries: Entries
     probe: bytes
+    size: int  # of the whole body, which `start` keeps alive
 
     def shorten(self, body: bytes) -> bytes:
         """The same request without the known entries."""
@@ -45,10 +46,10 @@ class Prefixes:
             cut = body.rfind(entry.raw, opening, cut)
             if cut < _PROBE_BYTES:
                 return
-        prefix = Prefix(memoryview(body)[:cut], opening, count, entries, body[cut - _PROBE_BYTES : cut])
+        prefix = Prefix(memoryview(body)[:cut], opening, count, entries, body[cut - _PROBE_BYTES : cut], len(body))
         with self._lock:
-            kept, size = [prefix], cut
+            kept, size = [prefix], len(body)
             for other in self._recent[:KEPT_BODIES]:
-                if other is not superseded and (size := size + len(other.start)) <= KEPT_BYTES:
+                if other is not superseded and (size := size + other.size) <= KEPT_BYTES:
                     kept.append(other)
             self._recent = tuple(kept)

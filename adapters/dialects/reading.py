@@ -16,7 +16,7 @@ from trimtab.policies.tokens import IMAGE_TOKENS, CountTokens
 from trimtab.policies.wrappers import asks_for_summary, is_transient
 
 FRAMING_TOKENS = 4
-MEMO_BYTES = 6 * 2**20
+MEMO_BYTES = 3 * 2**20
 ENTRY_OVERHEAD_BYTES = 300
 _NO_ENTRY = Entry(b"")
 _SECONDS = {"m": 60, "h": 3600}
@@ -132,8 +132,9 @@ def _read_tools(raw: bytes, count: CountTokens) -> tuple[Tools, list[Json]]:
         raise ValueError("`tools` is not a JSON array")
     marks = [mark for tool in tools if (mark := content.mark_of(tool))]
     key = digest(*_canonical(tools), jsontext.text(marks))
-    compact = jsontext.text(tools)
-    return Tools(raw.decode(errors="surrogatepass"), key, count(compact), f'"name":"{RECALL_TOOL}"' in compact), marks
+    loaded = jsontext.text([tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))])
+    has_recall = f'"name":"{RECALL_TOOL}"' in loaded
+    return Tools(raw.decode(errors="surrogatepass"), key, digest(loaded), count(loaded), has_recall), marks
 
 
 def _canonical(tools: list[Any]) -> list[str]:

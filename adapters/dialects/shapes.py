@@ -33,7 +33,7 @@ class ChatMessage(TypedDict, total=False):
 
 class ChatChoice(TypedDict, total=False):
     delta: ChatMessage | None
-    message: ChatMessage
+    message: ChatMessage | None
 
 
 class ChatBody(TypedDict, total=False):
@@ -54,7 +54,7 @@ class ResponsesBody(TypedDict, total=False):
 
 class ResponsesEvent(TypedDict, total=False):
     type: Required[str]
-    sequence_number: int
+    sequence_number: int | None
     output_index: int
     item_id: str | None
     item: ResponsesItem | None

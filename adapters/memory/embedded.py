@@ -1,9 +1,10 @@
 """Qdrant's embedded engine. A shard admits one process, so each process takes the first shard that is free."""
 
+import errno
 import shutil
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -13,11 +14,14 @@ from filelock import BaseFileLock, FileLock, Timeout
 from trimtab.adapters.memory.index import MARKER, VECTOR, Changes, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
 
+LEAST_FREE_BYTES = 64 * 2**20
+
 
 class EmbeddedIndex:
     def __init__(self, folder: Path, name: str, size: int) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = threading.Lock()
+        self._folder, self._lock = folder, threading.Lock()
+        self._need_room()
         for slot in count():
             path = folder / f"{name}-{slot}"
             with suppress(Timeout):
@@ -31,7 +35,7 @@ class EmbeddedIndex:
             self._shard = _create(path, size)
 
     def versions(self, spaces: Sequence[int]) -> dict[int, int]:
-        with self._lock:
+        with self._using():
             markers = self._shard.retrieve([point_id(space, MARKER) for space in spaces], True, False)
         return {split_id(marker.id)[0]: marker.payload["version"] for marker in markers if marker.payload}
 
@@ -40,7 +44,7 @@ class EmbeddedIndex:
             edge.Point(point_id(space, one.entry_id), {VECTOR: one.vector}, one.payload(space)) for one in changes.added
         ]
         marker = edge.Point(point_id(space, MARKER), {}, {"version": changes.version})
-        with self._lock:
+        with self._using():
             self._shard.update(edge.UpdateOperation.upsert_points(points))
             self._shard.update(edge.UpdateOperation.delete_points([point_id(space, one) for one in changes.removed]))
             self._shard.update(edge.UpdateOperation.upsert_points([marker]))
@@ -53,13 +57,24 @@ class EmbeddedIndex:
         if filters.since is not None or filters.until is not None:
             must.append(edge.FieldCondition("time", range=edge.RangeFloat(gte=filters.since, lt=filters.until)))
         request = edge.SearchRequest(edge.Query.Nearest(list(vector), VECTOR), limit, filter=edge.Filter(must=must))
-        with self._lock:
+        with self._using():
             return {split_id(point.id)[1]: point.score for point in self._shard.search(request)}
 
     def close(self) -> None:
         with self._lock:
             self._shard.close()
             self._claim.release()
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        self._need_room()
+        with self._lock:
+            yield
+
+    def _need_room(self) -> None:
+        """A shard's files are sparse and mapped, so on a full disk touching one kills the process."""
+        if shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
+            raise OSError(errno.ENOSPC, "too little disk space for the vector index")
 
 
 def discard_idle_shards(folder: Path) -> None:

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sql
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 FILE_NAME = "trimtab.db"
@@ -49,9 +52,13 @@ class Database:
         with self._store_errors(), self.engine.begin() as connection:
             yield connection
 
-    def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
+    def insert(self, table: sql.Table) -> "sqlite.Insert | postgresql.Insert":
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
-        return sqlite.insert(table) if self._file else postgresql.insert(table)
+        if self._file:
+            return sqlite.insert(table)
+        from sqlalchemy.dialects import postgresql
+
+        return postgresql.insert(table)
 
     def migrate(self) -> None:
         """Create the store, or bring it up to this release's schema."""

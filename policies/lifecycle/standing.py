@@ -23,13 +23,18 @@ _HOLDS_RULE = re.compile(
     rf"|^\W*(?:no|nope|wrong|actually|correction)[,.:!]|{_UNSPACED}",
     re.IGNORECASE,
 )
+_ADDRESSES_RULE = re.compile(
+    r"\byou (?:must|(?:should|may|can) ?(?:not|never|always|only))\b|\bmust (?:not|never|always)\b|from now on"
+    r"|(?:[,;:]|\b(?:please|and|but)) (?:never|always|do not|don['’]t)\b",
+    re.IGNORECASE,
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^a-z])|(?<=[。！？])|\n")
 _FENCE = "```"
 
 
 @lru_cache(maxsize=2_048)
 def standing_instructions(message: str) -> tuple[str, ...]:
-    """Verbatim. A long message is mostly pasted, so there only a sentence that opens as a rule counts."""
+    """Verbatim. A long message is mostly pasted, so there only a sentence that plainly commands counts."""
     short = len(message) <= SHORT_MESSAGE_CHARACTERS
     prose = "\n".join(message.split(_FENCE)[::2])
     sentences = (sentence.strip() for sentence in _SENTENCE_END.split(prose))
@@ -37,7 +42,7 @@ def standing_instructions(message: str) -> tuple[str, ...]:
         sentence
         for sentence in sentences
         if (short or len(sentence) <= LONGEST_SENTENCE)
-        and (_OPENS_AS_RULE.match(sentence) or (short and _HOLDS_RULE.search(sentence)))
+        and (_OPENS_AS_RULE.match(sentence) or (_HOLDS_RULE if short else _ADDRESSES_RULE).search(sentence))
     )
     # A correction such as "No. Use tabs." needs the sentences beside it.
     return (message.strip(),) if rules and len(message) <= WHOLE_MESSAGE_CHARACTERS else rules

@@ -10,7 +10,7 @@ from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit, Fold
 from trimtab.policies.markers import marker
 from trimtab.policies.planner.history import History, Removal
-from trimtab.policies.recall.exchange import remove_asides
+from trimtab.policies.recall.exchange import remove_asides, restore
 from trimtab.policies.recognition import ref_of
 from trimtab.policies.steps import Step
 from trimtab.policies.terms import excerpt
@@ -52,12 +52,15 @@ def fold_steps(
     items = history.items
     steps = [step for step in history.steps if fold.first <= step.first < fold.end]
     remove_asides(items, decision, range(fold.first, fold.end))
-    for at in range(fold.first, fold.end):
-        decision.edits[at] = Edit(Cause.KEEP_LAST, omits=True)
+    span = range(fold.first, fold.end)
+    spent = {at for at in span if items[at].kind is Kind.REASONING and decision.edits.get(at) == Edit(Cause.RECALL)}
+    decision.edits |= dict.fromkeys((at for at in span if at not in spent), Edit(Cause.KEEP_LAST, omits=True))
     # An item before `fold.note` that is already out of the prompt cannot come back without changing the prefix.
     carrier = min((step for step in steps if step.first >= fold.note), key=lambda step: _carrying_cost(items, step))
-    for at in range(carrier.first, carrier.results):
-        _keep_in_carrier(items, decision, at, count)
+    said = range(carrier.first, carrier.results)
+    for at in said:
+        if at not in spent:
+            _keep_in_carrier(items, decision, at, not spent.isdisjoint(said), count)
     single = len(steps) == 1 and carrier.end - carrier.results == 1
     if single:
         note = marker("this result", ref_of(items, carrier.results, carrier.end))
@@ -81,13 +84,13 @@ def _carrying_cost(items: Sequence[Item], step: Step) -> int:
     return sum(item.tokens for item in items[step.first : step.results]) + 8 * (step.end - step.results)
 
 
-def _keep_in_carrier(items: Sequence[Item], decision: Decision, at: int, count: CountTokens) -> None:
+def _keep_in_carrier(items: Sequence[Item], decision: Decision, at: int, orphaned: bool, count: CountTokens) -> None:
     item = items[at]
     if item.kind is Kind.CALL and item.tokens > LONG_ARGUMENTS_TOKENS:
         text = _short_arguments(item.text, marker("the rest", ref_of(items, at, at + 1)))
         decision.edits[at] = Edit(Cause.KEEP_LAST, text, count(text), omits=True)
     elif not item.signed:
-        del decision.edits[at]
+        restore(items, decision, at, orphaned)
 
 
 def _short_arguments(arguments: str, notice: str) -> str:

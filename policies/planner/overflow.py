@@ -31,7 +31,8 @@ def harsher_modes(mode: Mode, room: int) -> Iterator[Mode]:
 
 def cut_results(items: Sequence[Item], decision: Decision, span: range, excess: int, count: CountTokens) -> int | None:
     """Take the middle out of the largest results until `excess` tokens are gone. Gives the first one changed."""
-    sizes = decision.sizes(items)
+    # Without what the gateway added behind them, and nothing for a result that has left.
+    sizes = {at: decision.edits[at].tokens if at in decision.edits else items[at].tokens for at in span}
     results = [at for at in span if items[at].kind is Kind.RESULT and not items[at].pinned]
     changed = []
     for at in sorted(results, key=lambda at: -sizes[at]):

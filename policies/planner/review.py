@@ -34,6 +34,11 @@ def review(
         return None, []
     decision.reviewed = decision.length
     history = History(items, decision)
+    if (
+        len(history.steps) <= mode.keep.steps
+        or history.size(0, history.steps[-mode.keep.steps].first) < mode.keep.least_saving
+    ):
+        return None, []
     decision.work_start = latest_break(history)
     found = survey(history, mode, situation.estimator)
     declared = previous is not None and previous.recall

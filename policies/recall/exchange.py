@@ -88,7 +88,16 @@ def remove_asides(items: Sequence[Item], decision: Decision, owned: range) -> No
             kept = tuple(addition for addition in decision.additions.pop(at) if addition.owner not in owned)
             if kept:
                 decision.additions[at] = kept
-        # Reasoning stays out, because the call that followed it is gone.
-        repeated = at in owned and at in decision.edits and decision.edits[at].cause is Cause.RECALL
-        if repeated and items[at].kind is not Kind.REASONING:
-            del decision.edits[at]
+    repeats = [at for at in owned if at in decision.edits and decision.edits[at].cause is Cause.RECALL]
+    orphaned = any(items[at].kind is Kind.REASONING for at in repeats)
+    for at in repeats:
+        if items[at].kind is not Kind.REASONING:  # which stays out, because the call that followed it is gone
+            restore(items, decision, at, orphaned)
+
+
+def restore(items: Sequence[Item], decision: Decision, at: int, orphaned: bool) -> None:
+    """Text whose reasoning is gone is written anew, which frees it of the id that demands that reasoning."""
+    if orphaned and items[at].kind is Kind.ASSISTANT and items[at].text:
+        decision.edits[at] = Edit(Cause.RECALL, items[at].text, items[at].tokens)
+    else:
+        del decision.edits[at]

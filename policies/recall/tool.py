@@ -21,10 +21,11 @@ PARAMETERS = {
         "ref": {"type": "string"},
         "start_line": {"type": "integer"},
         "end_line": {"type": "integer"},
+        "offset": {"type": "integer"},
         "query": {"type": "string"},
     },
 }
-TOOL_TOKENS = 85
+TOOL_TOKENS = 90
 
 PAGE_CHARACTERS = 100_000
 SPAN_CHARACTERS = 24_000  # a longer run of items is answered with its table of contents
@@ -45,6 +46,7 @@ class Archive:
     items: Sequence[Item]
     decision: Decision
     search_memory: Callable[[str], str] | None = None
+    page: int = PAGE_CHARACTERS
 
     def intercepts(self, name: str, arguments: str) -> bool:
         """Whether a call is the gateway's to answer. The client would write a copied marker into a file."""
@@ -59,6 +61,7 @@ class Archive:
             asked = json.loads(arguments)
             ref, query = str(asked.get("ref") or "").strip(), str(asked.get("query") or "").strip()
             start, end = int(asked.get("start_line") or 1), int(asked.get("end_line") or 0)
+            offset = max(int(asked.get("offset") or 0), 0)
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             return "The arguments must be a JSON object with `ref` (and whole line numbers) or `query`."
         if not ref:
@@ -66,13 +69,13 @@ class Archive:
         span = resolve(self.items, ref)
         if span is None:
             return "No such ref in this conversation. Copy it exactly from a marker, or search with `query` alone."
-        ranged = start > 1 or end > 0
+        ranged = start > 1 or end > 0 or offset > 0
         if query and not ranged and (found := self._search(span, query)):
             return found
         if len(span) == 1:
-            return _page(self.items[span.start].text, ref, start, end)
+            return self._page(self.items[span.start].text, ref, start, end, offset)
         if ranged or sum(len(self.items[at].text) for at in span) <= SPAN_CHARACTERS:
-            return _page("\n".join(self._transcript(span)), ref, start, end)
+            return self._page("\n".join(self._transcript(span)), ref, start, end, offset)
         return self._contents(span)
 
     def images(self, name: str, arguments: str) -> int | None:
@@ -145,17 +148,18 @@ class Archive:
             text, where = lines[line][start : start + PASSAGE_CHARACTERS], f"in line {line + 1} of {len(lines)}"
         return f"--- {self._label(at)}, {where}\n{text}"
 
-
-def _page(text: str, ref: str, start: int, end: int) -> str:
-    """The lines asked for, exactly. One call returns at most a page, but never less than one line."""
-    lines = text.split("\n")
-    start, end = max(start, 1), min(end if end > 0 else len(lines), len(lines))
-    if start > end:
-        return f"There are {len(lines)} lines, so that range is empty."
-    size = 0
-    for number in range(start, end + 1):
-        size += len(lines[number - 1]) + 1
-        if size > PAGE_CHARACTERS and number > start:
-            more = f'[continues to line {len(lines)}: {RECALL_TOOL} ref="{ref}" start_line={number}]'
-            return "\n".join([*lines[start - 1 : number - 1], more])
-    return "\n".join(lines[start - 1 : end])
+    def _page(self, text: str, ref: str, start: int, end: int, offset: int) -> str:
+        """The lines asked for, exactly, from `offset` characters into the first. A page ends at a line if it can."""
+        lines = text.split("\n")
+        start, last = max(start, 1), min(end if end > 0 else len(lines), len(lines))
+        if start > last:
+            return f"There are {len(lines)} lines, so that range is empty."
+        wanted = "\n".join(lines[start - 1 : last])[offset:]
+        if len(wanted) <= self.page:
+            return wanted
+        page, whole_lines, _ = wanted[: self.page].rpartition("\n")
+        if whole_lines:
+            place = f"start_line={start + page.count(whole_lines) + 1}"
+        else:
+            page, place = wanted[: self.page], f"start_line={start} offset={offset + self.page}"
+        return f'{page}\n[continues to line {last}: {RECALL_TOOL} ref="{ref}" {place}]'

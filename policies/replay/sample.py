@@ -28,7 +28,7 @@ class _Session:
         self._random = Random(1)
         self._time = 0.0
         self._files = {_path(area, layer): self._source(area) for area in AREAS for layer in LAYERS}
-        self._setup = Setup(Tools("[]", b"sample", HEAD_TOKENS))
+        self._setup = Setup(Tools("[]", b"sample", tokens=HEAD_TOKENS))
 
     def task(self, area: str, done: tuple[str, ...]) -> None:
         """Look around, read, edit and test. Now and then an edit relies on a file read in an earlier task."""

@@ -96,7 +96,7 @@ class Simulation:
             hidden = 0 if conversation.tools.text else max(reply.prompt_tokens - conversation.tokens, 0)
             past = _Past({}, hidden_tokens=hidden, head_measured=reply.prompt_tokens > 0)
         if past.hidden_tokens and not conversation.tools.text:
-            conversation = replace(conversation, tools=Tools("[]", b"unrecorded", past.hidden_tokens))
+            conversation = replace(conversation, tools=Tools("[]", b"unrecorded", tokens=past.hidden_tokens))
         recorded = message.time if parent.time is None else parent.time
         now = next(time for time in (recorded, past.time, start) if time is not None)
         rules = self.rules_for(conversation.model).for_lifetime(reply.setup.cache_lifetime)

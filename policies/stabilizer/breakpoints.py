@@ -12,9 +12,14 @@ MOST_BREAKPOINTS = 4
 
 
 def place_marks(
-    conversation: Conversation, decision: Decision, stable: Stable, situation: Situation, read_until: int | None
+    conversation: Conversation,
+    decision: Decision,
+    stable: Stable,
+    situation: Situation,
+    read_until: int | None,
+    repeats: bool,
 ) -> tuple[frozenset[int], frozenset[int]]:
-    """The system items and the history items to mark. `read_until` is given at a rewrite.
+    """The system items and the history items to mark. `read_until` is given at a rewrite; a retry `repeats`.
 
     A provider reads only what an earlier request wrote at a breakpoint. So one is held, on every request, in front
     of the place where the next rewrite will begin, and the rewrite itself keeps it once more to read it.
@@ -32,7 +37,7 @@ def place_marks(
 
     read = [read_until - 1] if read_until is not None and read_until - 1 in decision.marks else []
     ahead = [at for change in _next_changes(items, decision) if (at := _markable(items, decision, change)) is not None]
-    decision.marks = tuple(dict.fromkeys([*read, *ahead]))[:room]
+    decision.marks = tuple(dict.fromkeys(decision.marks if repeats else [*read, *ahead]))[:room]
     return frozenset(system), frozenset(at for at in (*last, *decision.marks) if not items[at].marked)
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Addition, Cause, Edit, Head
 from trimtab.policies.options import Options
-from trimtab.policies.stabilizer.lines import LONGEST_LINE, checksum, is_reading, recognised, shape
+from trimtab.policies.stabilizer.lines import LONGEST_LINE, checksum, is_reading, movable, recognised, shape
 from trimtab.policies.tokens import estimate_tokens
 
 MOST_VARYING_LINES = 8
@@ -54,13 +54,15 @@ class Stable:
 def stabilize(conversation: Conversation, known: Head, notes: Notes) -> Stable:
     tools, changed = conversation.tools, ""
     if tools.key != known.tools_key or not known.stabilized:
-        changed = "the tools changed" if tools.key != known.tools_key else ""
-        known = replace(known, tools_key=tools.key, tools_text=tools.text if known.stabilized else "")
+        changed = "the tools changed" if tools.order != known.tools_order else ""
+        known = replace(
+            known, tools_key=tools.key, tools_order=tools.order, tools_text=tools.text if known.stabilized else ""
+        )
     sent_tools = known.tools_text or tools.text
     stable = _stabilize_system(tuple(item.text for item in conversation.system), known, notes)
     return Stable(
         stable.head,
-        stable.key + _tools_digest(sent_tools),
+        stable.key + known.tools_order,
         stable.shared_key + tools.key,
         stable.edits,
         stable.behind,
@@ -68,9 +70,6 @@ def stabilize(conversation: Conversation, known: Head, notes: Notes) -> Stable:
         sent_tools if sent_tools != tools.text else None,
         changed or stable.changed,
     )
-
-
-_tools_digest = lru_cache(maxsize=32)(digest)
 
 
 @lru_cache(maxsize=32)
@@ -96,7 +95,8 @@ def _stabilize_system(texts: tuple[str, ...], known: Head, notes: Notes) -> Stab
         start += len(block)
 
     moved = "\n".join(lines[at] for at in behind)
-    note = "\n".join(["[closing note: current lines of the system prompt]", *(lines[at] for at in closing)])
+    numbered = (f"{number}. {lines[at]}" for number, at in enumerate(closing, 1))
+    note = "\n".join(["[closing note: current lines of the system prompt]", *numbered])
     shared = digest(*(line for line in sent if line is not None and not line.startswith(ATTRIBUTION)))
     return Stable(
         head,
@@ -122,7 +122,7 @@ def _learn(lines: list[str], known: Head, notes: Notes, clocks: set[int]) -> tup
         if old != new and not (at in varying | clocks and _may_close(lines[at], notes))
     ]
     if aligned and known.stabilized and len(varying) + len(differing) <= MOST_VARYING_LINES:
-        for at in differing:
+        for at in movable(lines, differing):
             # A new value is learnt at once. New wording may be a real change, so it has to happen twice.
             if shapes[at] == known.shapes[at] or at in changed_once:
                 varying.add(at)

@@ -1,11 +1,14 @@
 """Which lines of a system prompt hold values that vary, and whether they can stand elsewhere."""
 
 import re
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from zlib import crc32
 
 LONGEST_LINE = 400
 
+_FENCES = ("```", "~~~")
 _NOW = r"(?:current |local |system |today'?s |the current )"
 _PER_REQUEST = re.compile(
     rf"(?:{_NOW}(?:date(?: and |/| & | ?)time|time|date|timestamp)|now|timestamp|time)(?: \(\w+\))?(?:: ?| is |=)"
@@ -18,7 +21,9 @@ _PER_CONVERSATION = re.compile(
     r"|(?:session|thread|conversation|run)[ _-]?id(?:: ?|=)\S+",
     re.IGNORECASE,
 )
-_READING = re.compile(r"\d\d?:\d\d|\d{4}-\d\d-\d\d|(?=[a-f]*\d)[0-9a-f]{5,}|^\W*(?:status|time ?zone)\b", re.IGNORECASE)
+_FIELD = re.compile(r"\W{0,4}([\w-]+(?: [\w-]+){0,2})[:=] ?(\S+(?: \S+){0,7})\s*")
+_READING = re.compile(r"\d\d?:\d\d|\d{4}-\d\d-\d\d|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{5,}\b|\d{9}")
+_READING_LABEL = re.compile(r"(?:.*[ _-])?(?:status|time|date|time ?zone|uptime|id)", re.IGNORECASE)
 _LABEL = re.compile(r"\W{0,4}(\w[\w '-]{0,40})[:=]")
 _NUMBERED = re.compile(r"\b(?=\w*\d)\w+")
 _POINTS_BACK = re.compile(r"\b(?:above|this (?:date|time|directory|folder|id)|there)\b", re.IGNORECASE)
@@ -37,7 +42,18 @@ def shape(line: str) -> int:
 
 def is_reading(line: str) -> bool:
     """A clock, an id or a status: a line that informs and does not instruct."""
-    return _READING.search(line[:LONGEST_LINE]) is not None
+    text = line[:LONGEST_LINE].rstrip()
+    field = _FIELD.fullmatch(text)
+    return bool(
+        _PER_REQUEST.fullmatch(text) or (field and (_READING_LABEL.fullmatch(field[1]) or _READING.search(field[2])))
+    )
+
+
+def movable(lines: Sequence[str], places: Sequence[int]) -> list[int]:
+    """Those outside fences whose form occurs once. The others are parts of examples or records."""
+    shapes = Counter(map(shape, lines)) if places else Counter()
+    fences = [at for at, line in enumerate(lines) if line.lstrip().startswith(_FENCES)] if places else []
+    return [at for at in places if shapes[shape(lines[at])] == 1 and not bisect_right(fences, at) % 2]
 
 
 def recognised(lines: Sequence[str]) -> Iterator[tuple[int, bool]]:
@@ -46,7 +62,7 @@ def recognised(lines: Sequence[str]) -> Iterator[tuple[int, bool]]:
     fenced, depth = False, 0
     for at, line in enumerate(lines):
         text = line.rstrip()
-        if text.lstrip().startswith(("```", "~~~")):
+        if text.lstrip().startswith(_FENCES):
             fenced = not fenced
         elif tag := _TAG.fullmatch(text):
             depth = max(depth + (-1 if tag[1] else 1), 0)

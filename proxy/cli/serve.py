@@ -1,5 +1,7 @@
 """`trimtab serve`."""
 
+import gc
+
 import click
 
 from trimtab.proxy.cli.options import FLAGS, with_settings
@@ -10,7 +12,12 @@ from trimtab.proxy.settings import Settings
 @with_settings(*FLAGS)
 def serve(settings: Settings) -> None:
     """Run the gateway in the foreground."""
+    # What is built at start lives to the end. Keeping the collector off it shortens the start and every later pause.
+    gc.disable()
     from trimtab.proxy import server
+
+    gc.freeze()
+    gc.enable()
 
     def announce(url: str) -> None:
         click.echo(f"trimtab is serving in mode {settings.mode}. Point your agent at it:")

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace as evolve
 
@@ -9,6 +10,7 @@ import httpx2
 
 from trimtab.adapters.dialects.writing import UNTOUCHED
 from trimtab.adapters.store.database import StoreError
+from trimtab.policies.pipeline import whole_history
 from trimtab.proxy.gateway.call import OFF, Call, Plan
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.services import Services
@@ -35,6 +37,7 @@ class Attempts:
     ) -> None:
         self.services, self.planner, self.call, self.url = services, planner, call, url
         self._pool, self._upstream, self._headers = pool, upstream, headers
+        self.recall_refused = False
         self._responses: list[httpx2.Response] = []
 
     async def first(self) -> httpx2.Response:
@@ -44,10 +47,13 @@ class Attempts:
         self.services.metrics.delay.observe(time.perf_counter() - started)
         response = await self._open(call.plan.body)
         while feature := await self._blamed(response):
-            self.planner.fail_open(call, "upstream", f"it does not take the gateway's {feature}")
-            await asyncio.to_thread(self.services.configuration.learn, refusal_fact(call.plan.subject, feature))
+            self.planner.fail_open(call, "upstream", f"it refused a request with the gateway's {feature}")
+            call.refused |= {feature}
             call.plan = await self._plan()
             response = await self._open(call.plan.body)
+        # Only now is it sure that the fault was not the client's own.
+        for feature in call.refused if response.is_success else ():
+            await asyncio.to_thread(self.services.configuration.learn, refusal_fact(call.plan.subject, feature))
         if response.status_code in REFUSALS:
             response = await self._remedy(response)
         if response.is_success and call.plan.caller:
@@ -61,6 +67,7 @@ class Attempts:
             return response
         await response.aread()
         self.planner.fail_open(self.call, "upstream", f"it answered {response.status_code} to a recall")
+        self.recall_refused = True
         original = await self._open(self.call.body)
         return original if original.is_success else response
 
@@ -68,15 +75,13 @@ class Attempts:
         while self._responses:
             await self._responses.pop().aclose()
 
-    async def _plan(self, limit: int | None = None, thinking_refused: bool = False) -> Plan:
+    async def _plan(self) -> Plan:
         loop, deadline = asyncio.get_running_loop(), self.services.configuration.settings.deadline
         # The replay has other threads than the policies, which may all be stuck.
         for pool, replay_only in ((self._pool, False), (None, True)):
             try:
                 async with asyncio.timeout(max(deadline, 5) if replay_only else deadline):
-                    return await loop.run_in_executor(
-                        pool, self.planner.plan, self.call, replay_only, limit, thinking_refused
-                    )
+                    return await loop.run_in_executor(pool, self.planner.plan, self.call, replay_only)
             except TimeoutError:
                 self.planner.fail_open(self.call, "deadline", f"no decision within {deadline:g} s")
         return Plan(self.call.body)
@@ -99,7 +104,8 @@ class Attempts:
         if call.plan.edited and blames_thinking(error):
             # A decision was lost with a failing store. The original has the same thinking, so that is no way out.
             self.planner.fail_open(call, "upstream", "it refused signed thinking")
-            call.plan = await self._plan(thinking_refused=True)
+            call.thinking_refused = True
+            call.plan = await self._plan()
             refusal = await self._open(call.plan.body)
             if refusal.status_code not in REFUSALS:
                 return refusal
@@ -111,23 +117,33 @@ class Attempts:
         call, sent = self.call, self.call.plan
         if call.mode == OFF or not sent.outcome:
             return refusal
-        smaller = await self._plan(limit=int(SHRINK_AFTER_OVERFLOW * sent.outcome.sent_tokens))
+        call.limit = int(SHRINK_AFTER_OVERFLOW * sent.outcome.sent_tokens)
+        smaller = await self._plan()
         if not smaller.outcome or smaller.outcome.sent_tokens >= sent.outcome.sent_tokens:
             return await self._send_original(refusal) if len(sent.body) > len(call.body) else refusal
         call.plan = smaller
         response = await self._open(smaller.body)
-        return refusal if response.status_code in REFUSALS else response
+        if response.status_code not in REFUSALS:
+            return response
+        call.plan = sent
+        await self._record(self.planner.revert, sent, smaller)
+        return refusal
 
     async def _send_original(self, refusal: httpx2.Response) -> httpx2.Response:
         call, sent = self.call, self.call.plan
-        if not sent.edited:
+        if not (sent.edited and sent.outcome and sent.document):
             return refusal
         self.planner.fail_open(call, "upstream", f"it answered {refusal.status_code} to an edited request")
-        call.plan = evolve(sent, body=call.body, outbound=UNTOUCHED)
+        name, direct_cached = sent.outcome.decision.conversation, sent.outcome.direct_cached
+        outcome = whole_history(sent.document.conversation, name, direct_cached, UNTOUCHED)
+        call.plan = evolve(sent, body=call.body, outbound=UNTOUCHED, outcome=outcome)
         response = await self._open(call.body)
-        if response.is_success and sent.outcome:
-            try:
-                await asyncio.to_thread(self.planner.pause, sent)
-            except StoreError as error:
-                self.planner.fail_open(call, "store", error)
+        if response.is_success:
+            await self._record(self.planner.pause, sent)
         return response
+
+    async def _record(self, decide: Callable[..., None], *plans: Plan) -> None:
+        try:
+            await asyncio.to_thread(decide, *plans)
+        except StoreError as error:
+            self.planner.fail_open(self.call, "store", error)

@@ -77,6 +77,10 @@ class Call:
     usages: list[Usage] = field(default_factory=list)
     recalls: int = 0
     fail_opens: int = 0
+    # What the upstream's refusals of this request have shown.
+    refused: frozenset[str] = frozenset()
+    limit: int | None = None
+    thinking_refused: bool = False
 
     def __post_init__(self) -> None:
         self.plan = Plan(self.body)

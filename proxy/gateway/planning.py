@@ -18,7 +18,7 @@ from trimtab.adapters.dialects.writing import write
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import Known, variant_of
 from trimtab.policies.conversation import Conversation, Kind, digest
-from trimtab.policies.decision import Decision, Outbound
+from trimtab.policies.decision import Decision
 from trimtab.policies.lifecycle.judging import summaries_pay
 from trimtab.policies.lifecycle.turns import StructuralEstimator
 from trimtab.policies.pipeline import decide, unabridged
@@ -44,16 +44,14 @@ class Planner:
         self._readers = {dialect: Reader(dialect, services.tokenizer.count) for dialect in DIALECTS.values()}
         self._writes_rest_until = self._reads_rest_until = 0.0
 
-    def plan(
-        self, call: Call, replay_only: bool = False, limit: int | None = None, thinking_refused: bool = False
-    ) -> Plan:
+    def plan(self, call: Call, replay_only: bool = False) -> Plan:
         """Raises only TooDeepError."""
         original = Plan(call.body)
         try:
             original = self._read(call)
             if call.mode == OFF or not original.document or not original.document.conversation.items:
                 return original
-            base = self._situate(call, original, limit, thinking_refused)
+            base = self._situate(call, original)
             return self._write(self._decide_or_replay(call, base, replay_only))
         except TooDeepError:
             raise
@@ -68,6 +66,11 @@ class Planner:
         plain = Decision(old.conversation, old.length, old.time, old.model, client_head=old.client_head)
         plain.resends, plain.spaces, plain.paused_until = old.resends, old.spaces, 2 * old.length + 10
         self._services.decisions.save(plan.links, plain, plan.known)
+
+    def revert(self, plan: Plan, refused: Plan) -> None:
+        """A shrunk request was refused too, so it is no prefix to keep."""
+        if plan.outcome and plan.known and refused.known:
+            self._services.decisions.save(plan.links, plan.outcome.decision, refused.known)
 
     def remembering(self, call: Call, plan: Plan) -> Remembering:
         assert plan.document and plan.caller
@@ -96,7 +99,7 @@ class Planner:
             subject_of(call.base_url, call.dialect.name, conversation.model),
         )
 
-    def _situate(self, call: Call, plan: Plan, limit: int | None, thinking_refused: bool) -> Plan:
+    def _situate(self, call: Call, plan: Plan) -> Plan:
         assert plan.document and plan.caller
         services, conversation, caller = self._services, plan.document.conversation, plan.caller.key
         links = chain(f"{caller} {call.dialect.name}", conversation)[: conversation.length + 1]
@@ -108,10 +111,10 @@ class Planner:
             caller=caller,
             thread="" if plan.caller.space else plan.caller.thread_space or "",
             count=services.tokenizer.count,
-            refused=refused_features(services.configuration.facts, plan.subject),
+            refused=refused_features(services.configuration.facts, plan.subject) | call.refused,
             keep_attribution=urlsplit(call.base_url).hostname == "api.anthropic.com",
-            limit=limit,
-            thinking_refused=thinking_refused,
+            limit=call.limit,
+            thinking_refused=call.thinking_refused,
             estimator=services.judge.estimator(links) if services.helper_for else StructuralEstimator(),
             compressed=lambda item: services.prose.ready(caller, item),
             recollect=lambda decision, message: self._recollect(call, plan, decision, message),
@@ -157,7 +160,7 @@ class Planner:
         if known is None:
             return plan
         if whole := _whole_if_needed(conversation, known.decision, situation):
-            return evolve(plan, outbound=whole)
+            return evolve(plan, outcome=whole)
         return evolve(plan, outcome=decide(conversation, known.decision, situation), known=known)
 
     def _decide(self, call: Call, plan: Plan, replay_only: bool) -> Plan:
@@ -167,7 +170,7 @@ class Planner:
             known = store.find(plan.links, variant_of(conversation.head_key))
             before = known.decision if known else None
             if before and (whole := _whole_if_needed(conversation, before, plan.situation)):
-                return evolve(plan, outbound=whole)
+                return evolve(plan, outcome=whole)
             situation = evolve(plan.situation, replay_only=replay_only, exchanges=self._exchanges(plan, known))
             outcome = decide(conversation, before, situation)
             if known and _is_repeat(outcome, known.decision):
@@ -212,7 +215,7 @@ class Planner:
         return evolve(plan, body=write(plan.document, plan.outbound, plan.asks_usage))
 
 
-def _whole_if_needed(conversation: Conversation, decision: Decision, situation: Situation) -> Outbound | None:
+def _whole_if_needed(conversation: Conversation, decision: Decision, situation: Situation) -> Outcome | None:
     """Nothing may be missing where recall cannot be used, or where a summary is about to replace the history."""
     needed = (conversation.compacting or not conversation.can_recall) and decision.omits
     return unabridged(conversation, decision, situation) if needed else None

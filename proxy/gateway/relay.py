@@ -12,14 +12,16 @@ from trimtab.adapters.dialects.sse import Decoder, Event, OversizedEventError
 from trimtab.adapters.dialects.writing import write
 from trimtab.adapters.store.database import StoreError
 from trimtab.policies.pipeline import unabridged
+from trimtab.policies.planner.review import size_limit
 from trimtab.policies.recall.exchange import fingerprint
-from trimtab.policies.recall.tool import Archive
+from trimtab.policies.recall.tool import PAGE_CHARACTERS, Archive
 from trimtab.proxy.gateway.attempts import Attempts
 from trimtab.proxy.gateway.downstream import Downstream
 from trimtab.proxy.gateway.recalls import Recalls
 from trimtab.proxy.upstream.client import BODY_HEADERS, describe_failure, end_to_end
 
 KEEPALIVE_SECONDS = 10
+SMALLEST_PAGE = 8_000
 
 
 class TornStreamError(Exception):
@@ -73,7 +75,7 @@ class Relay:
             if not response.is_success:
                 call.status = response.status_code
                 return await self._pass_on(response)
-        if recalls and recalls.rounds:
+        if recalls and recalls.rounds and not self._attempts.recall_refused:
             await asyncio.to_thread(self._save, recalls)
         if streams:
             return await self._client.write(reply.closing_events(), last=True)
@@ -114,7 +116,10 @@ class Relay:
         call, plan = self._call, self._call.plan
         if not (plan.outbound.recall and plan.outcome and plan.document):
             return None
-        archive = Archive(plan.document.conversation.items, plan.outcome.decision, self._search_memory)
+        limit = plan.situation and size_limit(plan.situation)
+        # About a third of the room that is left, so that further recalls fit too.
+        page = min(max(limit - plan.outcome.sent_tokens, SMALLEST_PAGE), PAGE_CHARACTERS) if limit else PAGE_CHARACTERS
+        archive = Archive(plan.document.conversation.items, plan.outcome.decision, self._search_memory, page)
         return Recalls(
             call.dialect, archive, self._services.tokenizer.count, self._services.configuration.settings.max_recalls
         )
@@ -146,7 +151,7 @@ class Relay:
         if recalls.exhausted and not conversation.thinks:
             whole = unabridged(conversation, plan.outcome.decision, plan.situation)
             if whole is not None:
-                return write(plan.document, whole, plan.asks_usage)
+                return write(plan.document, whole.outbound, plan.asks_usage)
         return plan.continued(recalls.exchange.rounds, forbid_tools=recalls.exhausted)
 
     def _save(self, recalls: Recalls) -> None:

@@ -1,5 +1,6 @@
 """The HTTP client for upstreams, and which headers cross the gateway."""
 
+import time
 from collections.abc import Iterable
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
@@ -14,6 +15,7 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade http2-settings host expect".split()
 )
+STALE_CONNECTION_SECONDS = 2
 _OWN = b"x-trimtab-"
 BODY_HEADERS = (b"content-length", b"content-encoding")
 
@@ -38,11 +40,12 @@ class Upstream:
     async def open(self, method: str, url: str, headers: Headers, content: Any) -> httpx2.Response:
         """The response, with its body still to be read and closed."""
         request = httpx2.Request(method, url, headers=headers, content=content, extensions=self._extensions)
+        started = time.monotonic()
         try:
             return await self._client.send(request, stream=True)
         except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
-            # Usually a kept connection that the upstream had closed. Nothing has reached the client yet.
-            if not isinstance(content, bytes):
+            # Usually a kept connection that the upstream had closed. Later, it may have billed the request.
+            if not isinstance(content, bytes) or time.monotonic() - started > STALE_CONNECTION_SECONDS:
                 raise
             return await self._client.send(request, stream=True)
 

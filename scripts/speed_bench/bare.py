@@ -1,8 +1,8 @@
-"""The least that a Starlette and httpx relay can do: `python -m scripts.speed_bench.bare PORT UPSTREAM`."""
+"""The least that a Starlette and httpx relay can do: `python -m scripts.speed_bench.bare PORT UPSTREAM [httpx]`."""
 
 import sys
+from importlib import import_module
 
-import httpx2
 import uvicorn
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -10,9 +10,10 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 
-def main(port, upstream):
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256)
-    client = httpx2.AsyncClient(base_url=upstream, limits=limits, timeout=600, trust_env=False)
+def main(port, upstream, library="httpx2"):
+    httpx = import_module(library)
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=256)
+    client = httpx.AsyncClient(base_url=upstream, limits=limits, timeout=600, trust_env=False)
 
     async def relay(request):
         headers = [(name, value) for name, value in request.headers.items() if name != "host"]

@@ -53,10 +53,11 @@ def running(module, *arguments, **variables):
 
 
 @contextmanager
-def gateway(upstream, *flags):
+def gateway(upstream, state_dir=None):
     # Without a vocabulary on disk, tiktoken would download one.
     tokenizer = "tiktoken" if os.environ.get("TIKTOKEN_CACHE_DIR") else "estimate"
-    with tempfile.TemporaryDirectory() as state:
+    with tempfile.TemporaryDirectory() as new:
+        state = state_dir or new
         arguments = [
             "serve",
             "--port",
@@ -66,12 +67,12 @@ def gateway(upstream, *flags):
             "--state-dir",
             state,
         ]
-        with running("trimtab.proxy", *arguments, *flags, TRIMTAB_TOKENIZER=tokenizer) as server:
+        with running("trimtab.proxy", *arguments, TRIMTAB_TOKENIZER=tokenizer) as server:
             yield server
 
 
-def bare(upstream):
-    return running("scripts.speed_bench.bare", "{port}", f"http://127.0.0.1:{upstream.port}")
+def bare(upstream, library="httpx2"):
+    return running("scripts.speed_bench.bare", "{port}", f"http://127.0.0.1:{upstream.port}", library)
 
 
 def delay(server, body):

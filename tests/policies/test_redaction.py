@@ -10,6 +10,7 @@ RANDOM = "q7Zp2LmX9vB4nK8sT1wY6cR3dF5gH0jA"
     [
         ("use {} from now on", f"sk-ant-api03-{RANDOM}"),
         ('{{"out": "line\\n{}"}}', f"ghp_{RANDOM}"),
+        ("my key, {}, is new", f"ttk_{RANDOM}"),
         ("id {}.", "AKIA" + RANDOM[:16].upper()),
         ("cookie {}", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}"),
         ("curl -H 'Authorization: Bearer {}' x", RANDOM),

@@ -107,3 +107,21 @@ def test_a_model_without_a_price_is_not_reported_in_dollars(start, upstream, tmp
 
 def test_an_empty_report_says_what_to_do(tmp_path):
     assert "trimtab serve" in report(tmp_path)
+
+
+def test_sending_the_whole_history_after_a_rewrite_is_booked_as_the_gateways_loss(gateway, upstream):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    steps = len(agent.work_until_rewritten()) + len(agent.work(8))
+    agent.send(tool_choice="none")
+    row = gateway.rows(steps + 1)[-1]
+    assert row.savings["whole_history"] < -5_000 and row.conversation
+
+
+def test_a_steadied_clock_is_the_stabilizers_saving(gateway, upstream):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    for minute in range(4):
+        agent.system = f"Current time: 10:0{minute}\nBe brief."
+        agent.send(Say(calls=[("shell", {"command": "make"})]))
+        agent.results(output(minute) + "\nthe same line again" * 20)
+    savings = gateway.rows(4)[-1].savings
+    assert savings["stabilizer"] > 20 * savings["repeats"] > 0

@@ -103,14 +103,27 @@ def fault(dialect, body):
             break
         if kind == "thinking" and text.startswith("sig-") and text != signature(prompt[:at]):
             return "thinking behind a changed prefix"
-        if kind == "reasoning" and [block[0] for block in prompt[at + 1 : at + 2]] in ([], ["user"], ["result"]):
+        if kind == "reasoning" and [block[0] for block in prompt[at + 1 : at + 2]] in (
+            [],
+            ["user"],
+            ["result"],
+            ["reasoning"],
+        ):
             return "a reasoning item without the item that followed it"
     if waiting:
         return f"a call without its result: {min(waiting)}"
     secrets = [text for kind, text, _ in prompt if kind == "reasoning" and text]
     if len(secrets) != len(set(secrets)):
         return "a duplicate item"
-    return _messages_fault(body) if dialect == "messages" else None
+    return {"messages": _messages_fault, "responses": _responses_fault}.get(dialect, lambda body: None)(body)
+
+
+def _responses_fault(body):
+    ids = {item.get("id") for item in body["input"] if isinstance(item, dict)}
+    orphans = [
+        name for name in ids if str(name).startswith("msg_after_") and name.removeprefix("msg_after_") not in ids
+    ]
+    return f"a message without its reasoning item: {orphans[0]}" if orphans else None
 
 
 def _messages_fault(body):
@@ -161,7 +174,8 @@ def _responses_reply(serial, say, calls, prompt, tokens, cached):
         )
     if say.text:
         part = {"type": "output_text", "text": say.text, "annotations": []}
-        output.append({"type": "message", "id": f"msg_{serial}", "role": "assistant", "content": [part]})
+        name = f"msg_after_rs_{serial}" if say.thinking else f"msg_{serial}"
+        output.append({"type": "message", "id": name, "role": "assistant", "content": [part]})
     for call_id, name, arguments in calls:
         call = {"call_id": call_id, "name": name, "arguments": json.dumps(arguments)}
         output.append({"type": "function_call", "id": f"fc_{call_id}", **call})

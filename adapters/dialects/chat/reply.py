@@ -57,6 +57,8 @@ class ChatReply(Reply):
             if chunk.get("usage") and not self._shows_usage:
                 return b""
             return self._hold(chunk) if self.altered else event.raw
+        if self.altered and self.ended:
+            return self._hold(chunk)
         if not self.watch:
             self.ended |= any(choice.get("finish_reason") for choice in choices)
             return event.raw
@@ -121,7 +123,7 @@ class ChatReply(Reply):
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
         self.ended, self._body = True, body
-        if self.watch and fits(body, ChatBody) and body.get("choices") and "message" in body["choices"][0]:
+        if self.watch and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
             choice = body["choices"][0]
             self.complete = choice.get("finish_reason") not in ("length", "content_filter")
             self._message = {name: value for name, value in choice["message"].items() if name != "tool_calls"}

@@ -50,7 +50,7 @@ class ResponsesReply(Reply):
         elif kind in _OPENING:
             self._opening = self._opening or value.get("response") or {}
         if not self.watch:
-            self._sequence = value.get("sequence_number", self._sequence)
+            self._sequence = value.get("sequence_number") or self._sequence
             return event.raw
         if kind in _ENDING:
             released = b"".join(self._release(index) for index in list(self._held))
@@ -87,7 +87,7 @@ class ResponsesReply(Reply):
 
     def _emit(self, value: Json, original: Event | None = None) -> bytes:
         numbers = {"output_index": self._numbering.of(value["output_index"])} if "output_index" in value else {}
-        if "sequence_number" in value:
+        if value.get("sequence_number") is not None:
             self._sequence = self._sequence + 1 if self.altered else max(self._sequence + 1, value["sequence_number"])
             numbers["sequence_number"] = self._sequence
         unchanged = original and all(value[name] == number for name, number in numbers.items())

@@ -64,6 +64,8 @@ class Responses(Dialect):
         item, message = piece
         if item.kind is Kind.CALL:
             return message | {CALL_FIELDS[message["type"]]: text}
+        if item.kind is Kind.ASSISTANT:
+            message = {name: value for name, value in message.items() if name != "id"}
         name = _content_field(message)
         return message | {name: content.with_text(message.get(name), text, keep_media, "input_text")}
 

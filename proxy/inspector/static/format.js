@@ -54,6 +54,7 @@ export function slotTime(seconds, step) {
 
 const CAUSES = {
   keep_last: "Keep-last-N",
+  whole_history: "Whole history sent",
   recall: "Recalls",
   helper: "Helper model",
   prose: "Prose compression",

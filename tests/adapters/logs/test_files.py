@@ -27,7 +27,7 @@ def read_bytes(folder, data):
         LINES.encode(),
         LINES.replace("\n", "\r\n").encode("utf-8-sig"),
         LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
-        gzip.compress(LINES.encode()),
+        gzip.compress(LINES.encode(), mtime=0),
         zstandard.compress(LINES.encode()),
         json.dumps(MESSAGES, indent=2).encode(),
         json.dumps([{"messages": MESSAGES}]).encode(),

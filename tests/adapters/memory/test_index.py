@@ -79,6 +79,14 @@ def test_an_embedded_index_keeps_its_points_and_can_be_opened_twice(tmp_path):
     reopened.close()
 
 
+def test_an_embedded_index_refuses_to_work_on_a_full_disk(tmp_path, monkeypatch):
+    index = EmbeddedIndex(tmp_path, "model", 2)
+    monkeypatch.setattr("trimtab.adapters.memory.embedded.LEAST_FREE_BYTES", 2**70)
+    with pytest.raises(OSError, match="disk space"):
+        index.apply(ANA, Changes(1, POINTS, []))
+    index.close()
+
+
 def test_erasing_reaches_the_collections_of_earlier_models():
     client = QdrantClient(":memory:")
     indexes = [remote.RemoteIndex(client, name, 2) for name in ("old", "new")]

@@ -142,6 +142,8 @@ def test_normal_evicts_only_to_avoid_overflow(offline, upstream, dialect):
             "Fix the parser. " * 100 + "\n- Always run the linter\nThe log says it never ran.",
             ("- Always run the linter",),
         ),
+        ("Fix the parser. " * 100 + "When you are done, do not push.", ("When you are done, do not push.",)),
+        ("Fix the parser. " * 100 + "You must never push.", ("You must never push.",)),
         ("永远不要推送到主分支。", ("永远不要推送到主分支。",)),
         ("I don't know why it fails.", ()),
         ("Look:\n```\n# never mind\n```", ()),

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.agent import Agent, output
+from tests.support.tasks import request_for
 from tests.support.wire import Say
 from trimtab.policies.markers import refs_in
 
@@ -141,3 +142,27 @@ def test_a_prompt_whose_protected_part_is_too_large_goes_up_whole(offline, upstr
     agent = Agent(offline(max_context=2_000, mode="aggressive"), upstream, dialect, output(1, 300)).user(output(2, 300))
     agent.work(3, lines=5)
     assert output(1, 300) in upstream.last.text and output(2, 300) in upstream.last.text
+
+
+def test_overflow_leaves_an_evicted_result_out(offline, upstream, dialect):
+    agent = Agent(offline(max_context=9_000, eviction={"record_tokens": 2_000}), upstream, dialect).user("Go.")
+    agent.send(Say(calls=[("shell", {})]))
+    agent.results(" ".join(f"name_{number}" for number in range(2_000))).user(request_for(1))
+    agent.send(Say(calls=[("shell", {"command": str(number)}) for number in range(30)]))
+    agent.results(*(output(number, 90) for number in range(30))).send()
+    assert "[Record of those turns]" in upstream.last.text
+
+
+def test_a_persons_words_between_two_pasted_outputs_stay(planned, upstream):
+    pasted = f"<tool_output>{output(0)}</tool_output> Leave production alone. <tool_output>b</tool_output>"
+    planned.send(Say("Show me."))
+    planned.user(pasted).work_until_rewritten()
+    assert pasted in upstream.last.text
+
+
+def test_loading_a_deferred_tool_is_no_free_moment(offline, upstream):
+    agent = Agent(offline(), upstream, "messages").user("Go.")
+    agent.work(8)
+    agent.send(tools=[*agent.body()["tools"], {"name": "late", "input_schema": {}, "defer_loading": True}])
+    assert (agent.gateway.outcome.miss, agent.gateway.rewrites) == ("", [])
+    assert b'"late"' in upstream.last.raw

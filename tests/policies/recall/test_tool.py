@@ -58,3 +58,10 @@ def test_a_hit_in_one_enormous_line_comes_with_its_surroundings_only():
 )
 def test_a_wrong_request_gets_advice(arguments, advice):
     assert advice in ask(["text"], **arguments)
+
+
+def test_one_enormous_line_comes_in_pages_too():
+    line = "".join(f"{number:09}," for number in range(PAGE_CHARACTERS // 8))
+    page, _, more = ask([line]).rpartition("\n")
+    assert len(page) == PAGE_CHARACTERS
+    assert page + ask([line], offset=int(more.rpartition("=")[2][:-1])) == line

@@ -72,7 +72,7 @@ def test_writes_cost_extra_and_short_prompts_are_not_cached():
 def test_what_the_provider_counted_beyond_the_log_is_carried_on_every_request():
     messages = session(*THREE, prompt_tokens=5_100)
     assert [charge.tokens for charge in charges(Direct(), messages)] == [5_100, 6_110, 7_120]
-    recorded = session(*THREE, prompt_tokens=5_100, setup=Setup(Tools("[{}]", b"k", 50)))
+    recorded = session(*THREE, prompt_tokens=5_100, setup=Setup(Tools("[{}]", b"k", tokens=50)))
     assert charges(Direct(), recorded)[0].tokens == 150
 
 

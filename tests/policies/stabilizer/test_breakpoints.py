@@ -36,6 +36,15 @@ def test_a_rewrite_reads_a_prefix_that_an_earlier_request_wrote(offline, upstrea
     assert any(output(0, 400) in text for prefix in shared for _, text, _ in prefix)
 
 
+def test_a_retry_of_a_rewrite_has_the_same_breakpoints(offline, upstream):
+    agent = Agent(offline(), upstream, "messages").user("Go.")
+    while len(agent.gateway.rewrites) < 3:
+        agent.work(1)
+        agent.post()
+        agent.post()
+        assert upstream.last.raw == upstream.received[-2].raw
+
+
 def test_the_last_breakpoint_comes_before_a_closing_note(offline, upstream):
     Agent(offline(), upstream, "responses", f"Current time: 10:00\n{output(0)}", model="gpt-5.6").user("Go.").work(2)
     assert marked_prefixes(upstream.last) == [upstream.last.blocks[:-1]]

@@ -121,3 +121,25 @@ def test_a_cache_key_is_supplied_only_where_it_is_missing_and_supported(offline,
     assert key() and key() == key()
     assert key(prompt_cache_key="mine") == "mine"
     assert key(model="llama-3") is None
+
+
+def test_a_rule_with_a_changing_number_never_becomes_a_users_message(planned):
+    *_, last = run(
+        planned, *(f"Never refund more than {limit} dollars.\n{RULES}" for limit in (10_000, 20_000, 30_000))
+    )
+    assert [kind for kind, text, _ in last.blocks if "30000 dollars" in text] == ["system"]
+
+
+@pytest.mark.parametrize("template", ["```\nPath: /{}\n```", "Forbidden:\nPath: /{}\nAllowed:\nPath: /tmp"])
+def test_a_changing_line_of_an_example_or_a_record_stays_in_place(planned, template):
+    *_, last = run(planned, *(f"{template.format(name)}\n{RULES}" for name in "abc"))
+    assert ("system", planned.system, "") in last.blocks
+
+
+def test_a_continued_response_has_the_head_that_its_first_request_had(offline, upstream):
+    agent = Agent(offline(), upstream, "responses", f"Working directory: /srv\n{RULES}", store=True).user("Go.")
+    agent.send()
+    agent.history = [{"role": "user", "content": "On."}]
+    agent.send(previous_response_id="resp_1")
+    first, second = (request.body for request in upstream.received)
+    assert (first["instructions"], first["prompt_cache_key"]) == (second["instructions"], second["prompt_cache_key"])

@@ -192,3 +192,18 @@ def test_server_side_blocks_and_unknown_fields_survive_a_hidden_round(gateway, u
 
     assert b"srv_1" in agent.post(stream=True).content
     assert upstream.last.body["messages"][-2]["content"] == [search | {"input": {"query": "a"}}, recall]
+
+
+def test_a_clients_own_mistake_teaches_nothing_about_the_upstream(gateway, upstream):
+    upstream.script.extend([error(400, "cache_control cannot be set for empty text")] * 2)
+    assert Agent(gateway, upstream, "messages", output(0)).user("Go.").post().status_code == 400
+    Agent(gateway, upstream, "messages", output(0)).user("Another.").send()
+    assert b"cache_control" in upstream.last.raw
+
+
+def test_a_shrink_that_did_not_help_is_not_kept(agent, upstream):
+    outputs = agent.work(6)
+    upstream.script.extend([error(400, TOO_LONG)] * 2)
+    agent.post()
+    agent.send()
+    assert outputs[0] in upstream.last.text

@@ -238,3 +238,29 @@ def test_signed_thinking_stays_valid_across_a_rewrite_and_a_recall(gateway, upst
 
     assert [kind for kind, _, _ in upstream.last.blocks].count("thinking") == 1
     assert sum(row.fail_opens for row in gateway.rows(55)) == 0
+
+
+@pytest.mark.parametrize("calls", [[], [("shell", {})]], ids=["in a final answer", "in the step that carries a note"])
+def test_reasoning_stays_paired_when_a_rewrite_removes_a_recall(gateway, upstream, calls):
+    agent = Agent(gateway, upstream, "responses", output(0, 600)).user("Go.")
+    agent.send(Say("Hm.", [recall(query="x")], "One."), Say("", calls, "Two.") if calls else Say("So.", [], "Two."))
+    (agent.results("ok") if calls else agent.user("On.")).work_until_rewritten()
+    assert f"{RECALL_TOOL} {{" not in upstream.last.text
+
+    agent.send(tool_choice="none")
+    assert "[trimtab omitted" not in upstream.last.text
+
+
+def test_a_recall_that_the_upstream_refused_is_not_replayed(agent, upstream):
+    agent.work_until_rewritten()
+    agent.send(Say(calls=[recall(query="x")]), error(400, "no"), Say("From the original."))
+    agent.user("On.").send()
+    assert f"{RECALL_TOOL} {{" not in upstream.last.text
+
+
+def test_usage_that_follows_the_finish_in_a_chunk_with_a_choice_stays_last(gateway, upstream):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    agent.work_until_rewritten()
+    events = wire.events("chat", wire.reply("chat", Say("Yes."), [], 50, 0))
+    late = Raw([event.replace(b'"choices": []', b'"choices": [{"index": 0, "delta": {}}]') for event in events])
+    assert agent.send(Say(calls=[recall(query="x")]), late, sdk=True, stream=True)["usage"]["prompt_tokens"] == 50
