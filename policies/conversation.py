@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 from hashlib import sha256
 
+from trimtab.policies.lazy import lazy
 from trimtab.policies.outcomes import commands_in_call, commands_in_message, failed
 from trimtab.policies.terms import argument_text, is_path, terms_of, words_of
 
@@ -43,38 +43,38 @@ class Item:
     marked: bool = False  # carries a cache breakpoint of the client's
     link: tuple[bytes, bytes] = (b"", b"")  # the hash of the history in which it was last seen, before and after it
 
-    @cached_property
+    @lazy
     def key(self) -> bytes:
         return digest(self.kind, self.text, self.call_id, self.name, self.opaque)
 
-    @cached_property
+    @lazy
     def readable(self) -> str:
         return argument_text(self.text) if self.kind is Kind.CALL else self.text
 
-    @cached_property
+    @lazy
     def terms(self) -> tuple[str, ...]:
         return terms_of(self.readable)
 
-    @cached_property
+    @lazy
     def files(self) -> tuple[str, ...]:
         """The names of the files that a call is about, which it states before any content."""
         return tuple(term.rpartition("/")[2] for term in self.terms[:8] if is_path(term))
 
-    @cached_property
+    @lazy
     def commands(self) -> tuple[str, ...]:
         if self.kind is Kind.CALL:
             return commands_in_call(self.text)
         return commands_in_message(self.text) if self.kind is Kind.ASSISTANT else ()
 
-    @cached_property
+    @lazy
     def failed(self) -> bool:
         return failed(self.text)
 
-    @cached_property
+    @lazy
     def lines(self) -> int:
         return self.readable.count("\n") + 1
 
-    @cached_property
+    @lazy
     def words(self) -> frozenset[str]:
         return words_of(self.readable)
 
@@ -110,40 +110,40 @@ class Conversation:
     def can_recall(self) -> bool:
         return self.may_declare_recall and not self.forces_tool and not self.continues
 
-    @cached_property
+    @lazy
     def head_tokens(self) -> int:
         return self.tools.tokens + sum(item.tokens for item in self.system)
 
-    @cached_property
+    @lazy
     def head_key(self) -> bytes:
         return self.tools.order + sha256(b"".join(item.key for item in self.system)).digest()
 
-    @cached_property
+    @lazy
     def sizes(self) -> list[int]:
         return [item.tokens for item in self.items]
 
-    @cached_property
+    @lazy
     def tokens(self) -> int:
         return self.head_tokens + sum(self.sizes)
 
-    @cached_property
+    @lazy
     def reply_end(self) -> int:
         """The index after the model's latest item, or 0."""
         return next((at + 1 for at in reversed(range(len(self.items))) if self.items[at].kind in BY_MODEL), 0)
 
-    @cached_property
+    @lazy
     def length(self) -> int:
         """How many items are sure to recur. Some clients move a message behind the newest results each time."""
         tail = range(self.reply_end, len(self.items))
         return next((at + 1 for at in reversed(tail) if self.items[at].kind is Kind.RESULT), len(self.items))
 
-    @cached_property
+    @lazy
     def new_turn(self) -> bool:
         """A person has just spoken, and no tool call is in progress."""
         kinds = {item.kind for item in self.items[self.reply_end :]}
         return Kind.USER in kinds and Kind.RESULT not in kinds
 
-    @cached_property
+    @lazy
     def signed_end(self) -> int:
         """The index after the last signed thinking, or 0. Changing anything before it invalidates that thinking."""
         return max([at + 1 for at, item in enumerate(self.items) if item.signed], default=0)

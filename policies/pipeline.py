@@ -11,7 +11,7 @@ from trimtab.policies.planner.history import History
 from trimtab.policies.planner.pricing import HEAD, Cache
 from trimtab.policies.planner.review import fit_window, review, size_limit, thinking_in_progress
 from trimtab.policies.planner.rewrite import drop_thinking
-from trimtab.policies.recall.exchange import remove_asides, splice
+from trimtab.policies.recall.exchange import splice, without_spent_reasoning
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.situation import CACHE_KEY, LATE_SYSTEM, Outcome, Rewrite, Situation
 from trimtab.policies.stabilizer.breakpoints import place_marks
@@ -69,11 +69,10 @@ def unabridged(conversation: Conversation, decision: Decision, situation: Situat
     if (limit and conversation.tokens > limit) or thinking_in_progress(conversation, decision):
         return None
     # Reasoning that led to a hidden call, and thinking behind a prefix that differs, would be refused.
-    repeats = Decision(edits={at: edit for at, edit in decision.edits.items() if edit.cause is Cause.RECALL})
-    remove_asides(conversation.items, repeats, range(len(conversation.items)))
-    drop_thinking(conversation.items, repeats, HEAD)
+    whole = Decision(edits=without_spent_reasoning(conversation.items, decision))
+    drop_thinking(conversation.items, whole, HEAD)
     direct_cached = _direct_cached(conversation, decision, situation)
-    return whole_history(conversation, decision.conversation, direct_cached, Outbound(repeats.edits))
+    return whole_history(conversation, decision.conversation, direct_cached, Outbound(whole.edits))
 
 
 def whole_history(conversation: Conversation, name: str, direct_cached: int, outbound: Outbound) -> Outcome:

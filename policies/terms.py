@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 
 # Beyond this a text is a dump, and its two ends stand for it.
@@ -21,7 +22,8 @@ def terms_of(text: str) -> tuple[str, ...]:
     if len(text) > SCANNED_CHARACTERS:
         text = f"{text[: SCANNED_CHARACTERS // 2]} {text[-SCANNED_CHARACTERS // 2 :]}"
     words = dict.fromkeys(word.rstrip("./@-") for word in dict.fromkeys(_WORD.findall(text)))
-    return tuple(word for word in words if 4 < len(word) <= LONGEST_TERM and _SPECIFIC.search(word))
+    # Interned, since a conversation keeps repeating its names and every item holds on to its own.
+    return tuple(sys.intern(word) for word in words if 4 < len(word) <= LONGEST_TERM and _SPECIFIC.search(word))
 
 
 def words_of(text: str) -> frozenset[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trimtab.adapters.dialects.document import Entries
 
-KEPT_BYTES, KEPT_BODIES = 6 * 2**20, 256
+KEPT_BYTES, KEPT_BODIES = 4 * 2**20, 256
 SMALLEST_BYTES = 16_384
 RESTLESS_ENTRIES = 3  # clients move breakpoints and context messages among their last few
 _PROBE_BYTES = 64

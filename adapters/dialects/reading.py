@@ -16,7 +16,7 @@ from trimtab.policies.tokens import IMAGE_TOKENS, CountTokens
 from trimtab.policies.wrappers import asks_for_summary, is_transient
 
 FRAMING_TOKENS = 4
-MEMO_BYTES = 3 * 2**20
+MEMO_BYTES = 2 * 2**20
 ENTRY_OVERHEAD_BYTES = 300
 _NO_ENTRY = Entry(b"")
 _SECONDS = {"m": 60, "h": 3600}

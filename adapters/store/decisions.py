@@ -14,7 +14,7 @@ from trimtab.adapters.store.sealing import address, seal, unseal
 from trimtab.policies.decision import Decision
 from trimtab.policies.recall.exchange import Exchange
 
-CACHE_BYTES = 12 * 2**20
+CACHE_BYTES = 8 * 2**20
 LOOKUP_BATCH = 500
 
 decisions = sql.Table(

@@ -24,7 +24,8 @@ _JOINT = re.compile(r"[./]")
 
 def index_growth(history: History, removals: Sequence[Removal], options: KeepOptions) -> int:
     """About how much these removals add to the index. Older names make room for about half of the new ones."""
-    current = (removal for removal in removals if not removal.evicts and removal.first >= history.decision.work_start)
+    oldest = max(history.decision.work_start, history.steps[-LOOKBACK_STEPS:][0].first)
+    current = (removal for removal in removals if not removal.evicts and removal.first >= oldest)
     names = {term for removal in current for item in history.items[removal.first : removal.end] for term in item.terms}
     tokens = min(_budget(sum(removal.saving for removal in removals), options), NAME_TOKENS * len(names))
     return tokens if history.decision.index_at is None else tokens // 2

@@ -101,3 +101,14 @@ def restore(items: Sequence[Item], decision: Decision, at: int, orphaned: bool) 
         decision.edits[at] = Edit(Cause.RECALL, items[at].text, items[at].tokens)
     else:
         del decision.edits[at]
+
+
+def without_spent_reasoning(items: Sequence[Item], decision: Decision) -> dict[int, Edit]:
+    """The edits that the client's own history needs once its hidden calls are gone."""
+    edits = {}
+    for at, edit in decision.edits.items():
+        if edit.cause is Cause.RECALL and items[at].kind is Kind.REASONING:
+            edits[at] = edit
+            if at + 1 < len(items) and (said := items[at + 1]).kind is Kind.ASSISTANT and said.text:
+                edits[at + 1] = Edit(Cause.RECALL, said.text, said.tokens)
+    return edits

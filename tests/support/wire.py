@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from hashlib import sha256
-from itertools import count
+from itertools import count, pairwise
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 DIALECTS = list(PATHS)
@@ -103,12 +103,7 @@ def fault(dialect, body):
             break
         if kind == "thinking" and text.startswith("sig-") and text != signature(prompt[:at]):
             return "thinking behind a changed prefix"
-        if kind == "reasoning" and [block[0] for block in prompt[at + 1 : at + 2]] in (
-            [],
-            ["user"],
-            ["result"],
-            ["reasoning"],
-        ):
+        if kind == "reasoning" and [block[0] for block in prompt[at + 1 : at + 2]] in ([], ["user"], ["result"]):
             return "a reasoning item without the item that followed it"
     if waiting:
         return f"a call without its result: {min(waiting)}"
@@ -119,7 +114,10 @@ def fault(dialect, body):
 
 
 def _responses_fault(body):
-    ids = {item.get("id") for item in body["input"] if isinstance(item, dict)}
+    items = body["input"] if isinstance(body["input"], list) else []
+    if any(one.get("id") and one.get("type") == other.get("type") == "reasoning" for one, other in pairwise(items)):
+        return "a reasoning item with an id, without the item that followed it"
+    ids = {item.get("id") for item in items}
     orphans = [
         name for name in ids if str(name).startswith("msg_after_") and name.removeprefix("msg_after_") not in ids
     ]

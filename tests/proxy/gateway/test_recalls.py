@@ -244,7 +244,9 @@ def test_signed_thinking_stays_valid_across_a_rewrite_and_a_recall(gateway, upst
 def test_reasoning_stays_paired_when_a_rewrite_removes_a_recall(gateway, upstream, calls):
     agent = Agent(gateway, upstream, "responses", output(0, 600)).user("Go.")
     agent.send(Say("Hm.", [recall(query="x")], "One."), Say("", calls, "Two.") if calls else Say("So.", [], "Two."))
-    (agent.results("ok") if calls else agent.user("On.")).work_until_rewritten()
+    (agent.results("ok") if calls else agent.user("On.")).work(9)
+    agent.fields["model"] = "gpt-5.4"  # a free moment, at which all that is removable goes
+    agent.work(1)
     assert f"{RECALL_TOOL} {{" not in upstream.last.text
 
     agent.send(tool_choice="none")
