@@ -143,7 +143,7 @@ def _postgres_engine(url: str) -> sql.Engine:
         defaults = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in address.query}
         engine = sql.create_engine(address, pool_pre_ping=True, connect_args=defaults, **_ENGINE_OPTIONS)
     except ImportError as error:
-        raise StoreError("PostgreSQL needs an extra: pip install 'trimtab[postgres]'") from error
+        raise StoreError("PostgreSQL needs an extra. In trimtab's checkout: pip install '.[postgres]'") from error
     except (sql.exc.ArgumentError, ValueError):
         raise StoreError(
             "setting 'database' must look like postgresql://USER:PASSWORD@HOST:PORT/NAME, with %40 for @ in a password"
