@@ -12,6 +12,7 @@ _WRAPPERS = [
     (re.compile(r"EXECUTION RESULT of \[\w+\]:\n"), re.compile("")),
     (re.compile(r"exitcode: -?\d+ \(execution (succeeded|failed)\)\nCode output:"), re.compile("")),
 ]
+_OPENING_TAG = re.compile(rf"<({_TAGS}|returncode)[ >]")
 _WORDS_BETWEEN = re.compile(rf"</({_TAGS}|output)>\s*+[^<]")
 _MOVING_CONTEXT = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
 _COMPACTION = ("CONTEXT CHECKPOINT COMPACTION", "create a detailed summary of the conversation")
@@ -19,8 +20,12 @@ _HOST_INSTRUCTIONS = ("# AGENTS.md instructions", "<environment_context>", "<use
 
 
 def is_tool_output(text: str) -> bool:
-    wrapped = any(opening.match(text) and ending.search(text[-100:]) for opening, ending in _WRAPPERS)
-    return wrapped and not (text.lstrip().startswith("<") and _WORDS_BETWEEN.search(text))
+    for opening, ending in _WRAPPERS:
+        if (opened := opening.match(text)) and ending.search(text[-100:]):
+            # Between two pasted outputs there may be a person's words.
+            several = _OPENING_TAG.search(text, opened.end()) is not None
+            return not (several and _WORDS_BETWEEN.search(text))
+    return False
 
 
 def is_transient(text: str) -> bool:

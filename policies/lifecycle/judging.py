@@ -12,7 +12,7 @@ from trimtab.policies.lifecycle.records import describe_work
 from trimtab.policies.lifecycle.turns import StructuralEstimator, Turn, Verdict, answer_of, request_of
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
-from trimtab.policies.terms import excerpt
+from trimtab.policies.terms import excerpt, words_of
 
 SUMMARY_TOKENS = 35
 EXTRACT_TOKENS = 75  # of the outcome that a summary replaces
@@ -93,9 +93,11 @@ def _checked(judged: _Judged, source: str, summarize: bool) -> Verdict:
         raise HelperError("the helper model's evidence is not in the turn")
     summary = excerpt(judged.summary, 240) if summarize else ""
     names = (word.strip(".,;:()`'\"") for word in summary.split() if not word.strip(".,;:()'\"").isalpha())
+    aim = words_of(judged.objective)
+    on_topic = "\n" not in judged.objective and 2 * len(aim & words_of(source)) >= len(aim)
     return Verdict(
         judged.starts_task,
-        excerpt(judged.objective, 200),
+        excerpt(judged.objective if on_topic else source.removeprefix("User: ").partition("\n")[0], 200),
         excerpt(answer, 300) if quoted else "",
         excerpt(judged.open_question, 200),
         summary if all(name in source for name in names) else "",

@@ -42,9 +42,13 @@ def evict(
     def add(after: int, kind: Kind, text: str) -> None:
         decision.add(after, Addition(Cause.EVICTION, kind, text, count(text), owner=fold.first))
 
-    said = [items[at].text for at in span if items[at].kind is Kind.USER and at not in kept and items[at].text]
+    said = [at for at in span if items[at].kind is Kind.USER and at not in kept and items[at].text]
     opening = next((at for at in span if at not in kept), fold.first)
-    add(opening, Kind.USER, _users_words(said, marker("earlier turns", ref_of(items, fold.first, fold.end)), options))
+    add(
+        opening,
+        Kind.USER,
+        _users_words(items, said, marker("earlier turns", ref_of(items, fold.first, fold.end)), options),
+    )
     # A system message has to stand between a user's message and an assistant's.
     systems = [at for at in sorted(kept) if items[at].kind is Kind.SYSTEM and at > opening]
     for at in systems[:-1]:
@@ -84,18 +88,23 @@ def _never_evicted(history: History, span: range) -> set[int]:
     return kept
 
 
-def _users_words(said: list[str], notice: str, options: EvictionOptions) -> str:
-    """Every standing instruction, and the short and recent messages: one of them may be what the work is for."""
-    cheapest = sorted(range(len(said)), key=lambda at: len(said[at]) * (len(said) - at + 10))
+def _users_words(items: Sequence[Item], said: list[int], notice: str, options: EvictionOptions) -> str:
+    """Every standing instruction, and as many whole messages as fit: one of them may be what the work is for."""
+
+    def cost(age: int, at: int) -> float:
+        """Low for a message that is short and recent, and whose words the model took up in its reply."""
+        reply = next((item for item in items[at : at + 5] if item.kind is Kind.ASSISTANT), None)
+        taken_up = len(items[at].words & reply.words) / (len(items[at].words) or 1) if reply else 0
+        return len(items[at].text) * (age + 10) / (taken_up + 0.25) ** 2
+
+    short = [(age, at) for age, at in enumerate(reversed(said)) if len(items[at].text) <= SHORT_MESSAGE_CHARACTERS]
     whole, room = set(), options.verbatim_tokens
-    for at in cheapest:
-        room -= estimate_tokens(said[at]) + 2
-        if room < 0 or len(said[at]) > SHORT_MESSAGE_CHARACTERS:
-            room += estimate_tokens(said[at]) + 2
-        else:
+    for _, at in sorted(short, key=lambda entry: cost(*entry)):
+        if items[at].tokens <= room:
+            room -= items[at].tokens
             whole.add(at)
     quoted = [
-        part for at, text in enumerate(said) for part in ((text,) if at in whole else standing_instructions(text))
+        part for at in said for part in ((items[at].text,) if at in whole else standing_instructions(items[at].text))
     ]
     # Of repeated words the last stay, since a later instruction overrides an earlier one.
     lines = reversed(dict.fromkeys(f"- {part}" for part in reversed(quoted)))

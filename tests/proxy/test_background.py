@@ -22,7 +22,7 @@ def judged(request, **changes):
         {
             "turn": int(number),
             "starts_task": True,
-            "objective": "Judged aim",
+            "objective": "Handle part",
             "evidence": "checks pass",
             "open_question": "",
         }
@@ -60,7 +60,7 @@ def test_the_helpers_verdicts_and_summaries_reach_the_records_and_its_cost_the_l
     gateway = with_helper(offline, helper)
     run_tasks(gateway, upstream)
 
-    assert "Asked: Judged aim\nOutcome: It is all in order." in upstream.last.text
+    assert "Asked: Handle part\nOutcome: It is all in order." in upstream.last.text
     assert len(helper.received) == 8, "each ended turn is judged once"
     eventually(lambda: gateway.services.ledger.totals().helper_calls == 8)
     assert gateway.services.ledger.totals().helper.dollars > 0
@@ -80,14 +80,20 @@ def test_the_helpers_verdicts_and_summaries_reach_the_records_and_its_cost_the_l
 def test_a_bad_answer_leaves_the_default_in_force(offline, upstream, helper, answer):
     helper.default = answer
     run_tasks(with_helper(offline, helper), upstream)
-    assert "Asked: Please handle" in upstream.last.text and "Judged aim" not in upstream.last.text
+    assert "Asked: Please handle" in upstream.last.text and "Handle part" not in upstream.last.text
     assert len(helper.received) == 8
 
 
 def test_a_summary_with_an_invented_name_is_not_used(offline, upstream, helper):
     helper.default = lambda request: judged(request, summary="Fixed made_up.py in 3 places.")
     run_tasks(with_helper(offline, helper), upstream)
-    assert "made_up.py" not in upstream.last.text and "Judged aim" in upstream.last.text
+    assert "made_up.py" not in upstream.last.text and "Handle part" in upstream.last.text
+
+
+def test_an_objective_that_is_about_another_turn_is_not_used(offline, upstream, helper):
+    helper.default = lambda request: judged(request, objective="Repair rounding within invoice totals")
+    run_tasks(with_helper(offline, helper), upstream)
+    assert "Asked: Please handle" in upstream.last.text and "invoice" not in upstream.last.text
 
 
 def test_no_request_waits_for_a_slow_helper(offline, upstream, helper):

@@ -105,6 +105,16 @@ def test_the_request_stays_while_the_user_keeps_supplying_what_the_model_asks_fo
     assert output(3) not in upstream.last.text and request in upstream.last.text
 
 
+def test_of_short_messages_the_one_that_the_model_took_up_stays_verbatim(offline, upstream):
+    agent = Agent(offline(mode="aggressive"), upstream, "chat")
+    request = " ".join(request_for(number) for number in range(100, 108))
+    agent.user(request).send(Say(f"My plan for this: {request}"))
+    for number in range(60):
+        agent.user(" ".join(request_for(5 * number + part) for part in range(200, 205))).send(Say(output(number, 20)))
+    assert "[Record of those turns]" in upstream.last.text
+    assert any(request in text for kind, text, _ in upstream.last.blocks if kind == "user")
+
+
 def test_one_long_run_is_split_into_phases_that_leave_with_records(evicting, upstream):
     evicting.user(request_for(0)).work(50, lines=40)
     tasks = next(call.plan.outcome.tasks for call in evicting.gateway.calls[::-1] if call.plan.outcome.tasks)
