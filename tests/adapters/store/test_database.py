@@ -91,5 +91,5 @@ def test_a_malformed_url_is_explained_without_its_password(tmp_path, url):
 def test_a_missing_driver_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
 
-    with pytest.raises(StoreError, match=r"trimtab\[postgres\]"):
+    with pytest.raises(StoreError, match=r"\.\[postgres\]"):
         Database(tmp_path, "postgresql://127.0.0.1/db")
