@@ -9,7 +9,7 @@ from trimtab.policies.tokens import estimate_tokens
 # tiktoken panics on a very long run of one character, and a sample of a long text is enough.
 SLICE_CHARACTERS = 16_384
 MOST_SLICES = 8
-KEPT_COUNTS = 80_000
+KEPT_COUNTS = 40_000
 
 Encode = Callable[[str], list[int]]
 

@@ -165,6 +165,7 @@ def _configure_sqlite(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA synchronous=NORMAL")
     connection.execute("PRAGMA foreign_keys=ON")
     connection.execute("PRAGMA secure_delete=ON")
+    connection.execute("PRAGMA cache_size=-256")  # KiB, for each of many connections; the system caches the file once
     connection.execute(f"PRAGMA journal_size_limit={2**26}")
 
 

@@ -1,6 +1,7 @@
 """`trimtab serve`."""
 
 import gc
+import sys
 
 import click
 
@@ -18,6 +19,8 @@ def serve(settings: Settings) -> None:
 
     gc.freeze()
     gc.enable()
+    # A small request needs the interpreter several times, and waits this long each time behind a large one.
+    sys.setswitchinterval(0.001)
 
     def announce(url: str) -> None:
         click.echo(f"trimtab is serving in mode {settings.mode}. Point your agent at it:")
