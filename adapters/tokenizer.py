@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from trimtab.policies.tokens import estimate_tokens
+from trimtab.policies.conversation import estimate_tokens
 
 # tiktoken panics on a very long run of one character, and a sample of a long text is enough.
 SLICE_CHARACTERS = 16_384

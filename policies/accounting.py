@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from trimtab.policies.conversation import Conversation
 from trimtab.policies.decision import Cause, Decision
+from trimtab.policies.inputs import Outcome
 from trimtab.policies.provider import Rules
-from trimtab.policies.situation import Outcome
 
 WHOLE_HISTORY = "whole_history"
 HIT_SHARE = 0.5  # below this share of the expected tokens, a request has missed the cache

@@ -1,12 +1,37 @@
 """A request as policies see it, whatever its wire format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from hashlib import sha256
+from typing import Any, Generic, TypeVar
 
-from trimtab.policies.lazy import lazy
-from trimtab.policies.outcomes import commands_in_call, commands_in_message, failed
+from trimtab.policies.commands import commands_in_call, commands_in_message, failed
 from trimtab.policies.terms import argument_text, is_path, terms_of, words_of
+
+CountTokens = Callable[[str], int]
+
+# Providers bill an image by its area, up to about this much. The length of its base64 says nothing.
+IMAGE_TOKENS = 1_200
+
+
+def estimate_tokens(text: str) -> int:
+    """Bytes track tokens across scripts better than characters do."""
+    return (len(text.encode(errors="surrogatepass")) + 3) // 4
+
+
+Value = TypeVar("Value")
+
+
+class lazy(Generic[Value]):
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            raise AttributeError(self._compute.__name__)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 class Kind(StrEnum):

@@ -1,6 +1,10 @@
-"""The notice that stands wherever the gateway left something out."""
+"""The marker that stands wherever the gateway left something out, and the ref by which that is recalled."""
 
 import re
+from collections.abc import Sequence
+from hashlib import sha256
+
+from trimtab.policies.conversation import Conversation, Item, digest
 
 RECALL_TOOL = "trimtab_recall"
 
@@ -15,3 +19,35 @@ def marker(omitted: str, ref: str) -> str:
 
 def refs_in(text: str) -> list[str]:
     return _MARKER.findall(text)
+
+
+_REF = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?:[0-9a-f]{4}")
+
+
+def chain(caller: str, conversation: Conversation) -> list[bytes]:
+    """A hash for every prefix of the items, the empty one first.
+
+    The system prompt and the tools are left out: they drift within a conversation and are shared between many.
+    """
+    links = [link := digest(caller, conversation.continues)]
+    for item in conversation.items:
+        before, after = item.link
+        if before != link:
+            after = sha256(link + item.key).digest()
+            item.link = (link, after)
+        links.append(link := after)
+    return links
+
+
+def ref_of(items: Sequence[Item], first: int, end: int) -> str:
+    """The checksum keeps a reference from resolving to other text once a client has replaced its history."""
+    check = sha256(items[first].key + items[end - 1].key).hexdigest()[:4]
+    return f"{first}:{check}" if end - first == 1 else f"{first}-{end - 1}:{check}"
+
+
+def resolve(items: Sequence[Item], ref: str) -> range | None:
+    match = _REF.fullmatch(ref)
+    if not match:
+        return None
+    first, end = int(match[1]), int(match[2] or match[1]) + 1
+    return range(first, end) if first < end <= len(items) and ref_of(items, first, end) == ref else None

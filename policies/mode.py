@@ -2,12 +2,11 @@
 
 from pydantic import PositiveInt
 
-from trimtab.policies.lifecycle.options import EvictionOptions
 from trimtab.policies.options import Options
-from trimtab.policies.planner.options import KeepOptions
 from trimtab.policies.prose import ProseOptions
-from trimtab.policies.reduction import ReductionOptions
-from trimtab.policies.stabilizer.head import StabilizerOptions
+from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.rewrite.options import EvictionOptions, KeepOptions
+from trimtab.policies.stabilizer import StabilizerOptions
 
 
 class Mode(Options):

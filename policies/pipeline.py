@@ -2,26 +2,25 @@
 
 from msgspec.structs import replace
 
+from trimtab.policies.breakpoints import place_marks
 from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Addition, Cause, Decision, Head, Outbound
-from trimtab.policies.fresh import reduce_new_results
-from trimtab.policies.lifecycle.registry import Task
-from trimtab.policies.lifecycle.turns import request_of, split_turns
-from trimtab.policies.planner.history import History
-from trimtab.policies.planner.pricing import HEAD, Cache
-from trimtab.policies.planner.review import fit_window, review, size_limit, thinking_in_progress
-from trimtab.policies.planner.rewrite import drop_thinking
+from trimtab.policies.inputs import CACHE_KEY, LATE_SYSTEM, Inputs, Outcome, Rewrite
+from trimtab.policies.new_results import reduce_new_results
 from trimtab.policies.recall.exchange import splice, without_spent_reasoning
 from trimtab.policies.recall.tool import TOOL_TOKENS
-from trimtab.policies.situation import CACHE_KEY, LATE_SYSTEM, Outcome, Rewrite, Situation
-from trimtab.policies.stabilizer.breakpoints import place_marks
-from trimtab.policies.stabilizer.head import Notes, Stable, stabilize
+from trimtab.policies.rewrite.history import History
+from trimtab.policies.rewrite.pricing import HEAD, Cache
+from trimtab.policies.rewrite.review import fit_window, review, size_limit, thinking_in_progress
+from trimtab.policies.rewrite.rewriter import drop_thinking
+from trimtab.policies.rewrite.tasks import Task, request_of, split_turns
+from trimtab.policies.stabilizer import NoteRules, Stable, stabilize
 
 # Declaring the recall tool later spoils the whole prefix. Beside a head this much larger, it is cheaper to carry.
 EARLY_RECALL_RATIO = 60
 
 
-def decide(conversation: Conversation, previous: Decision | None, situation: Situation) -> Outcome:
+def decide(conversation: Conversation, previous: Decision | None, situation: Inputs) -> Outcome:
     """`previous` is the decision for the longest known prefix of this history. It is not changed."""
     decision = _extend(conversation, previous, situation)
     stable = _stabilize(conversation, decision, situation)
@@ -63,7 +62,7 @@ def decide(conversation: Conversation, previous: Decision | None, situation: Sit
     )
 
 
-def unabridged(conversation: Conversation, decision: Decision, situation: Situation) -> Outcome | None:
+def unabridged(conversation: Conversation, decision: Decision, situation: Inputs) -> Outcome | None:
     """The client's own request, for when omitted text could not be recalled. None if it can no longer be sent."""
     limit = size_limit(situation)
     if (limit and conversation.tokens > limit) or thinking_in_progress(conversation, decision):
@@ -80,7 +79,7 @@ def whole_history(conversation: Conversation, name: str, direct_cached: int, out
     return Outcome(Decision(name, conversation.length), outbound, conversation.tokens, 0, direct_cached, whole=True)
 
 
-def _extend(conversation: Conversation, previous: Decision | None, situation: Situation) -> Decision:
+def _extend(conversation: Conversation, previous: Decision | None, situation: Inputs) -> Decision:
     """The earlier decisions, for this longer history, with the recalls that the client never saw."""
     options = situation.mode.stabilizer
     # A note from the user would pile up in history that the provider holds.
@@ -110,7 +109,7 @@ def _extend(conversation: Conversation, previous: Decision | None, situation: Si
     return decision
 
 
-def _stabilize(conversation: Conversation, decision: Decision, situation: Situation) -> Stable:
+def _stabilize(conversation: Conversation, decision: Decision, situation: Inputs) -> Stable:
     late_system = situation.rules.late_system and LATE_SYSTEM not in situation.refused
     closing: Kind | None = Kind.SYSTEM if late_system else Kind.USER
     # The closing note is gone from the next request. Signed thinking would be bound to it, a provider that stores
@@ -119,7 +118,7 @@ def _stabilize(conversation: Conversation, decision: Decision, situation: Situat
     thinks = conversation.thinks or conversation.signed_end or situation.rules.thinks
     if thinks or held or conversation.reply_end == len(conversation.items):
         closing = None
-    stable = stabilize(conversation, decision.head, Notes(closing, situation.keep_attribution))
+    stable = stabilize(conversation, decision.head, NoteRules(closing, situation.keep_attribution))
     decision.head, decision.sent_head = stable.head, stable.key
     wants_key = decision.head.stabilized and situation.mode.stabilizer.cache_key and situation.rules.cache_key
     # Conversations share a key only where they share a cacheable head.
@@ -130,7 +129,7 @@ def _stabilize(conversation: Conversation, decision: Decision, situation: Situat
 
 
 def _cache(
-    conversation: Conversation, previous: Decision | None, stable: Stable, situation: Situation
+    conversation: Conversation, previous: Decision | None, stable: Stable, situation: Inputs
 ) -> tuple[Cache, str]:
     """What the provider holds of this prompt, and why it holds less than the last request."""
     rules = situation.rules
@@ -150,14 +149,14 @@ def _intact_until(conversation: Conversation, previous: Decision) -> int:
     return min([previous.length, *set(previous.transients).difference(conversation.transients)])
 
 
-def _lapsed(conversation: Conversation, previous: Decision, situation: Situation) -> str:
+def _lapsed(conversation: Conversation, previous: Decision, situation: Inputs) -> str:
     idle, lifetime = situation.now - previous.time, situation.rules.lifetime
     if conversation.model != previous.model:
         return f"the model changed from {previous.model}"
     return f"the cache had expired after {idle / 60:.0f} idle minutes" if lifetime and idle > lifetime else ""
 
 
-def _direct_cached(conversation: Conversation, previous: Decision | None, situation: Situation) -> int:
+def _direct_cached(conversation: Conversation, previous: Decision | None, situation: Inputs) -> int:
     if previous is None or _lapsed(conversation, previous, situation):
         return 0
     if conversation.head_key == previous.client_head:
@@ -165,14 +164,14 @@ def _direct_cached(conversation: Conversation, previous: Decision | None, situat
     return conversation.head_tokens if previous.client_head.startswith(conversation.tools.order) else 0
 
 
-def _declare_recall_early(conversation: Conversation, decision: Decision, cache: Cache, situation: Situation) -> None:
+def _declare_recall_early(conversation: Conversation, decision: Decision, cache: Cache, situation: Inputs) -> None:
     free = not cache.end and not conversation.signed_end
     agent = bool(conversation.tools.text) and conversation.head_tokens >= EARLY_RECALL_RATIO * TOOL_TOKENS
     decision.recall |= free and agent and situation.mode.keep.enabled
 
 
 def _attach_memories(
-    conversation: Conversation, decision: Decision, previous: Decision | None, situation: Situation
+    conversation: Conversation, decision: Decision, previous: Decision | None, situation: Inputs
 ) -> None:
     """Once, to a new message from the user. From then on they are part of the history."""
     items = conversation.items
@@ -189,7 +188,7 @@ def _outbound(
     conversation: Conversation,
     decision: Decision,
     stable: Stable,
-    situation: Situation,
+    situation: Inputs,
     system_marks: frozenset[int],
     marks: frozenset[int],
 ) -> Outbound:

@@ -14,18 +14,15 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, Router
 
 from trimtab.adapters.store.database import StoreError
-from trimtab.proxy.access.admission import FOREIGN, METRICS_PATH, Admission
-from trimtab.proxy.access.held import HeldKeys
-from trimtab.proxy.access.keyring import Keyring
-from trimtab.proxy.access.local import is_foreign
-from trimtab.proxy.access.refusal import RefusedError
+from trimtab.proxy.access import FOREIGN, METRICS_PATH, Admission, Keyring, RefusedError, is_foreign
 from trimtab.proxy.gateway.endpoint import Gateway
 from trimtab.proxy.identity import Caller, identify
 from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
 from trimtab.proxy.polling import Poll
-from trimtab.proxy.reporting import summary_json
+from trimtab.proxy.reports import summary_json
 from trimtab.proxy.services import Services
+from trimtab.proxy.shared_key import HeldKeys
 from trimtab.proxy.sweeper import Sweeper
 
 UPKEEP_SECONDS = 1

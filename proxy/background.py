@@ -12,10 +12,11 @@ from trimtab.adapters.models.prose import load_prose_compressor
 from trimtab.adapters.store.verdicts import VerdictStore
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.helper import HelperModel
-from trimtab.policies.lifecycle.judging import ModelEstimator, ask_model, describe_turns
-from trimtab.policies.lifecycle.turns import Estimator, Turn, Verdict, split_turns
 from trimtab.policies.prose import ProseOptions, is_long_prose
-from trimtab.policies.reduction import ToolOutput, is_file_read
+from trimtab.policies.reduction import is_file_read
+from trimtab.policies.reduction.purpose import ToolOutput
+from trimtab.policies.rewrite.judging import ModelEstimator, ask_model, describe_turns
+from trimtab.policies.rewrite.tasks import Estimator, Turn, Verdict, split_turns
 from trimtab.policies.steps import call_of
 from trimtab.proxy.metrics import Metrics
 

@@ -52,7 +52,7 @@ class Caller:
         return " in ".join(filter(None, (self.user, self.project)))
 
 
-class Vouched:
+class AcceptedTokens:
     """Tokens that an upstream has accepted. Until then, the account that a token names is only a claim."""
 
     def __init__(self) -> None:

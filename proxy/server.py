@@ -9,14 +9,14 @@ from collections.abc import Callable
 import uvicorn
 
 from trimtab.adapters.store.database import NewerSchemaError, StoreError
-from trimtab.proxy.access.held import check_held_keys
-from trimtab.proxy.access.keyring import refuse_open_exposure
+from trimtab.proxy.access import refuse_open_exposure
 from trimtab.proxy.app import create_app
 from trimtab.proxy.registry import registered
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError
+from trimtab.proxy.shared_key import check_held_keys
 from trimtab.proxy.supervisor import Supervisor
-from trimtab.proxy.upstream.routing import refuse_loops
+from trimtab.proxy.upstream import refuse_loops
 
 BACKLOG = 2_048
 # uvicorn's remarks on two things that the gateway does on purpose.

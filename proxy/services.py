@@ -14,12 +14,12 @@ from trimtab.policies.helper import HelperModel
 from trimtab.proxy.background import Judge, Prose
 from trimtab.proxy.bookkeeping import Bookkeeper
 from trimtab.proxy.configuration import Configuration
-from trimtab.proxy.identity import Vouched
+from trimtab.proxy.gateway.learning import CacheWatch
+from trimtab.proxy.identity import AcceptedTokens
 from trimtab.proxy.memory.service import Memory
 from trimtab.proxy.metrics import Metrics
 from trimtab.proxy.settings import HelperSettings, Settings, SettingsError
-from trimtab.proxy.upstream.habits import CacheWatch
-from trimtab.proxy.upstream.routing import join
+from trimtab.proxy.upstream import join
 
 # Loading it holds the interpreter for half a second, and a client may be waiting for the first answer.
 VOCABULARY_DELAY_SECONDS = 0.5
@@ -37,7 +37,7 @@ class Services:
         self.bookkeeper = Bookkeeper(self.ledger, self.metrics, settings.run_id)
         self.tokenizer = Tokenizer()
         self.cache_watch = CacheWatch()
-        self.vouched = Vouched()
+        self.vouched = AcceptedTokens()
         self.prose = Prose(self.metrics)
         self.judge = Judge(VerdictStore(self.database), self.metrics)
         helper = settings.helper

@@ -19,14 +19,13 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
-from trimtab.policies.lifecycle.options import EvictionOptions
 from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.options import Options
-from trimtab.policies.planner.options import KeepOptions
 from trimtab.policies.prose import ProseOptions
 from trimtab.policies.provider import Rules
-from trimtab.policies.reduction import ReductionOptions
-from trimtab.policies.stabilizer.head import StabilizerOptions
+from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.rewrite.options import EvictionOptions, KeepOptions
+from trimtab.policies.stabilizer import StabilizerOptions
 
 PREFIX = "TRIMTAB_"
 FILE_NAME = "trimtab.toml"

@@ -6,7 +6,7 @@ from pathlib import Path
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from trimtab.adapters.hosts import files
+from trimtab.adapters import files
 from trimtab.proxy.settings import SettingsError
 
 Change = Callable[[tomlkit.TOMLDocument], None]
@@ -27,5 +27,5 @@ def edit_settings(file: Path, change: Change) -> None:
             files.write(file, after, mode=0o600)
     except TOMLKitError as error:
         raise SettingsError(f"cannot read {file}: {error}") from error
-    except files.HostError as error:
+    except files.ConfigError as error:
         raise SettingsError(str(error)) from error

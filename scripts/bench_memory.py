@@ -29,9 +29,9 @@ import httpx2
 import numpy
 
 from trimtab.adapters.store.database import Database
-from trimtab.policies.memory.model import Turn
+from trimtab.policies.conversation import estimate_tokens
+from trimtab.policies.memory.model import MemoryTurn
 from trimtab.policies.memory.options import MemoryOptions
-from trimtab.policies.tokens import estimate_tokens
 from trimtab.proxy.memory.dense import BATCH, Dense
 from trimtab.proxy.memory.service import Memory
 
@@ -61,7 +61,7 @@ def report(name: str, delays: list[float]) -> None:
 def fill(memory: Memory, space: str, entries: int, state: Path) -> None:
     start = time.time() - 600 * entries
     roles = ("user", "assistant")
-    memory.remember(space, [Turn(roles[n % 2], sentence(30), time=start + 600 * n) for n in range(entries)])
+    memory.remember(space, [MemoryTurn(roles[n % 2], sentence(30), time=start + 600 * n) for n in range(entries)])
     dense = Dense(memory.store, memory.options, state)
     if dense.enabled:
         (stored,) = memory.store.spaces([space])
@@ -83,7 +83,9 @@ def search(options: argparse.Namespace, state: Path) -> None:
         for budget in (500, 2_000):
             delays = timed(lambda: memory.recall(spaces, f"{sentence(10)}?", budget), 300)  # noqa: B023
             report(f"search of {options.entries:,} entries, {budget:,} tokens", delays)
-        outputs = [[Turn("tool", "\n".join(sentence(10) for _ in range(80))) for _ in range(20)] for _ in range(10)]
+        outputs = [
+            [MemoryTurn("tool", "\n".join(sentence(10) for _ in range(80))) for _ in range(20)] for _ in range(10)
+        ]
         size = sum(len(turn.text) for turn in outputs[0]) // 1_000
         report(f"remember {size} KB of tool output", timed(lambda: memory.remember(spaces[0], outputs.pop()), 10))
 
@@ -140,7 +142,9 @@ def ingestion(options: argparse.Namespace, state: Path) -> None:
 
         timed(chat, 50)
         idle = timed(chat, 500, pause=0.02)
-        queuer.remember("backlog", [Turn(("user", "assistant", "tool")[n % 3], sentence(60)) for n in range(9_000)])
+        queuer.remember(
+            "backlog", [MemoryTurn(("user", "assistant", "tool")[n % 3], sentence(60)) for n in range(9_000)]
+        )
         queued = sum(queuer.backlog(["backlog"]).values())
         while sum(queuer.backlog(["backlog"]).values()) > queued - 100:
             time.sleep(0.5)

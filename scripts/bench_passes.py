@@ -11,10 +11,11 @@ import sys
 import time
 from collections.abc import Callable
 
-from trimtab.policies.reduction import PASSES, ReductionOptions, ToolOutput, reduce_output
-from trimtab.policies.reduction.calls import Purpose, purpose_of
+from trimtab.policies.conversation import estimate_tokens
+from trimtab.policies.reduction import PASSES, reduce_output
 from trimtab.policies.reduction.draft import Draft
-from trimtab.policies.tokens import estimate_tokens
+from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
 
 STEP = 10  # the large text is this many times the small one
 MOST_GROWTH = 3 * STEP  # a quadratic pass grows a hundredfold; caches and noise stay well below this

@@ -1,1 +1,9 @@
 """The wire formats. A dialect reads requests into items, applies edits to the client's JSON, and joins replies."""
+
+from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.chat import Chat
+from trimtab.adapters.dialects.messages import Messages
+from trimtab.adapters.dialects.responses import Responses
+
+CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
+DIALECTS: dict[str, Dialect] = {dialect.path: dialect for dialect in (CHAT, RESPONSES, MESSAGES)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypedDict
 
 from trimtab.adapters.dialects.jsontext import Json
-from trimtab.adapters.dialects.reply import Reply, Watch
+from trimtab.adapters.dialects.reply import CallFilter, Reply
 from trimtab.policies.conversation import Item
 from trimtab.policies.decision import Addition
 
@@ -62,7 +62,7 @@ class Dialect(ABC):
     def with_recall(self, tools: list[Any]) -> list[Any]: ...
 
     @abstractmethod
-    def reply(self, field: Field, watch: Watch | None) -> Reply: ...
+    def reply(self, field: Field, watch: CallFilter | None) -> Reply: ...
 
     def usage_fields(self, field: Field) -> Json:
         """What to add to a request so that its stream reports usage."""

@@ -4,8 +4,8 @@ from typing import Any
 
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.jsontext import Json
+from trimtab.policies.authors import is_tool_output
 from trimtab.policies.conversation import Item, Kind, digest
-from trimtab.policies.wrappers import is_tool_output
 
 MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 ROLES = {"system": Kind.SYSTEM, "developer": Kind.SYSTEM, "user": Kind.USER, "assistant": Kind.ASSISTANT}

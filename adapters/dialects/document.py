@@ -9,7 +9,7 @@ from trimtab.policies.decision import Outbound
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class Element:
     """One element of a request's history. Transient messages and tool declarations have no items."""
 
     raw: bytes
@@ -21,26 +21,26 @@ class Entry:
 
 
 @dataclass(slots=True)
-class Entries:
+class Elements:
     """A history's entries, with what would otherwise take a pass over them all."""
 
-    all: list[Entry] = field(default_factory=list)
+    all: list[Element] = field(default_factory=list)
     items: list[Item] = field(default_factory=list)
     starts: list[int] = field(default_factory=lambda: [0])  # of each entry's items, and the end of the last
     notable: list[int] = field(default_factory=list)  # entries that have a breakpoint or no items
     written: tuple[Outbound, int, list[bytes]] | None = None  # edits, at an item offset, and each entry under them
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: Element) -> None:
         if entry.marks or not entry.items:
             self.notable.append(len(self.all))
         self.all.append(entry)
         self.items += entry.items
         self.starts.append(len(self.items))
 
-    def first(self, count: int) -> "Entries":
+    def first(self, count: int) -> "Elements":
         written = self.written and (*self.written[:2], self.written[2][:count])
         notable = [at for at in self.notable if at < count]
-        return Entries(self.all[:count], self.items[: self.starts[count]], self.starts[: count + 1], notable, written)
+        return Elements(self.all[:count], self.items[: self.starts[count]], self.starts[: count + 1], notable, written)
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ class Document:
     body: bytes
     fields: dict[str, Encoded]  # the history's is not to be used: it may lack the entries that were known
     options: Json  # the fields other than history, system prompt and tools
-    system_entry: Entry | None  # for a system prompt that has a field of its own
-    tools_entry: Entry | None
-    entries: Entries
+    system_entry: Element | None  # for a system prompt that has a field of its own
+    tools_entry: Element | None
+    entries: Elements
     conversation: Conversation

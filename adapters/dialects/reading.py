@@ -1,34 +1,84 @@
 """Reading a request body into a conversation. A message that was seen before is not parsed again."""
 
 import re
+import threading
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
-from trimtab.adapters.dialects.document import Document, Entries, Entry
+from trimtab.adapters.dialects.document import Document, Element, Elements
 from trimtab.adapters.dialects.jsontext import Encoded, Json
-from trimtab.adapters.dialects.prefixes import Prefixes
 from trimtab.adapters.dialects.shapes import fits
-from trimtab.policies.conversation import Conversation, Kind, Tools, digest
+from trimtab.policies.authors import asks_for_summary, is_transient
+from trimtab.policies.conversation import IMAGE_TOKENS, Conversation, CountTokens, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
-from trimtab.policies.tokens import IMAGE_TOKENS, CountTokens
-from trimtab.policies.wrappers import asks_for_summary, is_transient
+
+KEPT_BYTES, KEPT_BODIES = 4 * 2**20, 256
+SMALLEST_BYTES = 16_384
+RESTLESS_ENTRIES = 3  # clients move breakpoints and context messages among their last few
+_PROBE_BYTES = 64
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prefix:
+    start: memoryview  # of a body, up to where an entry of its history begins
+    opening: int  # where the history's first entry begins
+    count: int  # entries in `start`
+    entries: Elements
+    probe: bytes
+    size: int  # of the whole body, which `start` keeps alive
+
+    def shorten(self, body: bytes) -> bytes:
+        """The same request without the known entries."""
+        return body[: self.opening] + body[len(self.start) :]
+
+
+class Prefixes:
+    def __init__(self) -> None:
+        self._recent: tuple[Prefix, ...] = ()  # newest first
+        self._lock = threading.Lock()
+
+    def find(self, body: bytes) -> Prefix | None:
+        for prefix in self._recent if len(body) >= SMALLEST_BYTES else ():
+            if body.startswith(prefix.probe, len(prefix.start) - _PROBE_BYTES) and body.startswith(prefix.start):
+                return prefix
+        return None
+
+    def keep(self, body: bytes, opening: int, closing: int, entries: Elements, superseded: Prefix | None) -> None:
+        """The history's entries lie in `body[opening:closing]`."""
+        count = len(entries.all) - RESTLESS_ENTRIES
+        if count < 1 or len(body) < SMALLEST_BYTES:
+            return
+        cut = closing
+        for entry in reversed(entries.all[count:]):
+            cut = body.rfind(entry.raw, opening, cut)
+            if cut < _PROBE_BYTES:
+                return
+        prefix = Prefix(memoryview(body)[:cut], opening, count, entries, body[cut - _PROBE_BYTES : cut], len(body))
+        with self._lock:
+            kept, size = [prefix], len(body)
+            for other in self._recent[:KEPT_BODIES]:
+                if other is not superseded and (size := size + other.size) <= KEPT_BYTES:
+                    kept.append(other)
+            self._recent = tuple(kept)
+
 
 FRAMING_TOKENS = 4
 MEMO_BYTES = 2 * 2**20
 ENTRY_OVERHEAD_BYTES = 300
-_NO_ENTRY = Entry(b"")
+_NO_ENTRY = Element(b"")
 _SECONDS = {"m": 60, "h": 3600}
 _LIFETIME = re.compile(r"(\d{1,4})([mh])")
 
 
-class Reader:
+class BodyReader:
     def __init__(self, dialect: Dialect, count: CountTokens) -> None:
         self._dialect, self._count = dialect, count
         self._prefixes = Prefixes()
-        self._young: dict[bytes, Entry] = {}
-        self._old: dict[bytes, Entry] = {}
+        self._young: dict[bytes, Element] = {}
+        self._old: dict[bytes, Element] = {}
         self._young_bytes = 0
 
     def read(self, body: bytes, compacting: bool = False) -> Document:
@@ -70,7 +120,7 @@ class Reader:
         )
         return Document(dialect, body, fields, options, system_entry, tools_entry, entries, conversation)
 
-    def _split(self, body: bytes) -> tuple[dict[str, Encoded], Entries]:
+    def _split(self, body: bytes) -> tuple[dict[str, Encoded], Elements]:
         # Two generations: what is still in use is carried over, and the rest goes, at no cost per lookup.
         if self._young_bytes > max(MEMO_BYTES, 2 * len(body)):
             self._old, self._young, self._young_bytes = self._young, {}, 0
@@ -84,7 +134,7 @@ class Reader:
             # The bytes matched and the structure does not: a field is given twice, or the array is broken.
             known, rest, fields = None, body, jsontext.split_object(body)
             history, place = bytes(fields.get(self._dialect.history_field, b"[]")), -1
-        entries = known.entries.first(known.count) if known else Entries()
+        entries = known.entries.first(known.count) if known else Elements()
         is_string = history.startswith(b'"')
         for raw in [_message(b"user", history)] if is_string else jsontext.split_array(history):
             entries.append(self._entry(raw))
@@ -92,7 +142,7 @@ class Reader:
             self._prefixes.keep(body, place + 1, place + len(history) + len(body) - len(rest), entries, known)
         return fields, entries
 
-    def _entry(self, raw: bytes) -> Entry:
+    def _entry(self, raw: bytes) -> Element:
         entry = self._young.get(raw)
         if entry is None:
             entry = self._old.pop(raw, None) or self._parse(raw)
@@ -100,13 +150,13 @@ class Reader:
             self._young_bytes += len(raw) + ENTRY_OVERHEAD_BYTES
         return entry
 
-    def _parse(self, raw: bytes) -> Entry:
+    def _parse(self, raw: bytes) -> Element:
         message = jsontext.loads(raw)
         if not fits(message, self._dialect.message_shape):
             raise ValueError("a message does not have this format's shape")
         kind = str(message.get("type") or "")
         if kind == "additional_tools":
-            return Entry(raw, kind=kind, tools=jsontext.dumps(message.get("tools")))
+            return Element(raw, kind=kind, tools=jsontext.dumps(message.get("tools")))
         pieces = self._dialect.split(message)
         marks: list[Json] = []
         for item, single in pieces:
@@ -115,8 +165,8 @@ class Reader:
             item.marked = bool(own)
             marks += own
         if all(item.kind is Kind.USER and is_transient(item.text) for item, _ in pieces):
-            return Entry(raw, marks=tuple(marks), kind="transient")
-        return Entry(raw, tuple(item for item, _ in pieces), tuple(marks), kind)
+            return Element(raw, marks=tuple(marks), kind="transient")
+        return Element(raw, tuple(item for item, _ in pieces), tuple(marks), kind)
 
 
 def _message(role: bytes, encoded_content: Encoded) -> bytes:

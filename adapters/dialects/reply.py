@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.adapters.dialects.jsontext import Json
-from trimtab.adapters.dialects.sse import Event
+from trimtab.adapters.dialects.stream import Event
 from trimtab.policies.accounting import Usage
 from trimtab.policies.markers import RECALL_TOOL
 
 
 @dataclass(frozen=True)
-class Watch:
+class CallFilter:
     intercepts: Callable[[str, str], bool]  # by a call's name and whole arguments
     reads_arguments: bool  # any call may turn out to hold a marker, so each waits until it is whole
 
@@ -23,7 +23,7 @@ class Watch:
 class Reply(ABC):
     """Does no I/O. While nothing has been taken out, events go on with their original bytes."""
 
-    def __init__(self, watch: Watch | None) -> None:
+    def __init__(self, watch: CallFilter | None) -> None:
         self.watch = watch
         self.altered = False  # a call was taken out, so the end of the reply has to be written anew
         self.earlier_output = 0  # output tokens of the rounds before this one

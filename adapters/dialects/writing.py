@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
-from trimtab.adapters.dialects.document import Document, Entry
+from trimtab.adapters.dialects.document import Document, Element
 from trimtab.adapters.dialects.jsontext import Encoded, Json
 from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Edit, Outbound
@@ -83,7 +83,7 @@ def _first_difference(one: Outbound, other: Outbound) -> int:
     return min([*differing, *(one.marks ^ other.marks)], default=sys.maxsize)
 
 
-def _changes(document: Document, outbound: Outbound, entry: Entry, first: int) -> tuple[Change, ...]:
+def _changes(document: Document, outbound: Outbound, entry: Element, first: int) -> tuple[Change, ...]:
     """`first` is the position of the entry's first item in the history; the system's items have negative ones."""
     changes = []
     system = len(document.conversation.system)
@@ -98,7 +98,7 @@ def _changes(document: Document, outbound: Outbound, entry: Entry, first: int) -
     return tuple(changes)
 
 
-def _lifetime_at(document: Document, entry: Entry) -> str:
+def _lifetime_at(document: Document, entry: Element) -> str:
     """Longer lifetimes have to come first, so a new breakpoint takes that of the client's next one."""
     if document.conversation.cache_lifetime is None:
         return ""
@@ -108,7 +108,7 @@ def _lifetime_at(document: Document, entry: Entry) -> str:
     return str(mark.get("ttl") or "") if isinstance(mark, dict) else ""
 
 
-def _render(document: Document, entry: Entry, changes: tuple[Change, ...]) -> bytes:
+def _render(document: Document, entry: Element, changes: tuple[Change, ...]) -> bytes:
     memo = entry.rendered
     if memo and memo[0] == changes:
         return memo[1]
@@ -119,7 +119,7 @@ def _render(document: Document, entry: Entry, changes: tuple[Change, ...]) -> by
     return rendered
 
 
-def _edited(document: Document, entry: Entry, changes: tuple[Change, ...]) -> Iterator[Json]:
+def _edited(document: Document, entry: Element, changes: tuple[Change, ...]) -> Iterator[Json]:
     dialect = document.dialect
     survives = any(edit is None or edit.text is not None for edit, _, _ in changes)
     pieces = dialect.split(jsontext.loads(entry.raw)) if survives else []
@@ -161,7 +161,7 @@ def _encode(dialect: Dialect, messages: Iterable[Json]) -> bytes:
     return b",".join(map(jsontext.dumps, _joined(dialect, messages)))
 
 
-def _system_field(document: Document, entry: Entry, changes: tuple[Change, ...]) -> Encoded:
+def _system_field(document: Document, entry: Element, changes: tuple[Change, ...]) -> Encoded:
     dialect = document.dialect
     if dialect.system_field == "instructions":  # a plain string, which takes no breakpoint
         texts = (part["text"] for message in _edited(document, entry, changes) for part in dialect.contents(message))

@@ -11,7 +11,7 @@ from pathlib import Path
 import qdrant_edge as edge
 from filelock import BaseFileLock, FileLock, Timeout
 
-from trimtab.adapters.memory.index import MARKER, VECTOR, Changes, keyword_conditions, point_id, split_id
+from trimtab.adapters.memory.index import MARKER, VECTOR, IndexChanges, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
 
 LEAST_FREE_BYTES = 64 * 2**20
@@ -39,7 +39,7 @@ class EmbeddedIndex:
             markers = self._shard.retrieve([point_id(space, MARKER) for space in spaces], True, False)
         return {split_id(marker.id)[0]: marker.payload["version"] for marker in markers if marker.payload}
 
-    def apply(self, space: int, changes: Changes) -> None:
+    def apply(self, space: int, changes: IndexChanges) -> None:
         points = [
             edge.Point(point_id(space, one.entry_id), {VECTOR: one.vector}, one.payload(space)) for one in changes.added
         ]

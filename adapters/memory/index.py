@@ -32,7 +32,7 @@ class Point:
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
+class IndexChanges:
     version: int
     added: Sequence[Point]
     removed: Sequence[int]
@@ -44,7 +44,7 @@ class VectorIndex(Protocol):
     def versions(self, spaces: Sequence[int]) -> dict[int, int]:
         """The version last applied, for those spaces that have one."""
 
-    def apply(self, space: int, changes: Changes) -> None: ...
+    def apply(self, space: int, changes: IndexChanges) -> None: ...
 
     def search(self, spaces: Sequence[int], vector: Sequence[float], filters: Filters, limit: int) -> dict[int, float]:
         """The nearest entries and their cosines, nearest first."""

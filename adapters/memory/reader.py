@@ -37,7 +37,7 @@ def find_spaces(connection: sql.Connection, *conditions: sql.ColumnElement[bool]
     return [StoredSpace(*row) for row in connection.execute(query)]
 
 
-class Reader:
+class MemoryReader:
     def __init__(self, connection: sql.Connection, spaces: Sequence[StoredSpace], filters: Filters = ANY) -> None:
         self.spaces = spaces
         self.filters = filters

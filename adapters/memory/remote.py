@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from qdrant_client import QdrantClient, models
 
-from trimtab.adapters.memory.index import MARKER, VECTOR, Changes, keyword_conditions, point_id, split_id
+from trimtab.adapters.memory.index import MARKER, VECTOR, IndexChanges, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
 
 PREFIX = "trimtab-"
@@ -30,7 +30,7 @@ class RemoteIndex:
         markers = self._client.retrieve(self._collection, [point_id(space, MARKER) for space in spaces])
         return {split_id(marker.id)[0]: marker.payload["version"] for marker in markers if marker.payload}
 
-    def apply(self, space: int, changes: Changes) -> None:
+    def apply(self, space: int, changes: IndexChanges) -> None:
         if changes.removed:
             self._client.delete(self._collection, _selector(space, changes.removed))
         points = [

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import sqlalchemy as sql
 
-from trimtab.adapters.memory.index import Changes, Point
-from trimtab.adapters.memory.reader import Reader, StoredSpace, find_spaces
+from trimtab.adapters.memory.index import IndexChanges, Point
+from trimtab.adapters.memory.reader import MemoryReader, StoredSpace, find_spaces
 from trimtab.adapters.memory.tables import entries, forgotten, spaces, vectors
-from trimtab.adapters.memory.writer import Writer
+from trimtab.adapters.memory.writer import MemoryWriter
 from trimtab.adapters.store.database import Database
 from trimtab.policies.memory.intake import one_line, storable
 from trimtab.policies.memory.model import ANY, Filters, Owner, Scope
@@ -50,16 +50,16 @@ class Store:
         return self.spaces([name])[0]
 
     @contextmanager
-    def read(self, within: Sequence[StoredSpace], filters: Filters = ANY) -> Iterator[Reader]:
+    def read(self, within: Sequence[StoredSpace], filters: Filters = ANY) -> Iterator[MemoryReader]:
         with self._database.transaction() as connection:
-            yield Reader(connection, within, filters)
+            yield MemoryReader(connection, within, filters)
 
     @contextmanager
-    def write(self, space: StoredSpace) -> Iterator[Writer]:
+    def write(self, space: StoredSpace) -> Iterator[MemoryWriter]:
         with self._database.transaction() as connection:
-            yield Writer(self._database, connection, space)
+            yield MemoryWriter(self._database, connection, space)
 
-    def changes(self, space: StoredSpace, embedder: str, after: int, up_to: int) -> Changes:
+    def changes(self, space: StoredSpace, embedder: str, after: int, up_to: int) -> IndexChanges:
         """What happened to a space's vectors between two of its versions."""
 
         def between(table: sql.Table) -> tuple[sql.ColumnElement[bool], ...]:
@@ -71,7 +71,7 @@ class Store:
             rows = connection.execute(added.where(*between(vectors), vectors.c.embedder == embedder))
             points = [Point(entry, array("f", vector).tolist(), *rest) for entry, vector, *rest in rows]
             removed = list(connection.scalars(sql.select(forgotten.c.entry_id).where(*between(forgotten))))
-        return Changes(up_to, points, removed)
+        return IndexChanges(up_to, points, removed)
 
     def count_hits(self, hits: Mapping[int, int]) -> None:
         counted = entries.update().where(entries.c.id == sql.bindparam("entry"))

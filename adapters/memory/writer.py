@@ -11,12 +11,12 @@ from typing import Any
 import sqlalchemy as sql
 
 from trimtab.adapters.memory.queue import Stage
-from trimtab.adapters.memory.reader import EdgeKind, Reader, StoredSpace
+from trimtab.adapters.memory.reader import EdgeKind, MemoryReader, StoredSpace
 from trimtab.adapters.memory.tables import among, edges, entries, forgotten, jobs, one_of, postings, spaces, vectors
 from trimtab.adapters.store.database import Database
+from trimtab.policies.memory.keywords import terms, weight
 from trimtab.policies.memory.model import STATEMENTS, TURN_DIGITS, Entry
 from trimtab.policies.memory.ranking import Candidate
-from trimtab.policies.memory.terms import terms, weight
 
 # An entry's postings travel as one JSON object, which both databases unpack far faster than they take single rows.
 _POST = sql.text(
@@ -34,12 +34,12 @@ def analysed(new: Iterable[Entry]) -> list[Candidate]:
     return [Candidate(entry, terms(entry.indexed_text)) for entry in new]
 
 
-class Writer:
+class MemoryWriter:
     def __init__(self, database: Database, connection: sql.Connection, space: StoredSpace) -> None:
         self._insert = database.insert
         self._execute = connection.execute
         self.space = space
-        self.reader = Reader(connection, [space])
+        self.reader = MemoryReader(connection, [space])
         # Writers of one space take turns, so that its versions are committed in order.
         self._update_space(version=spaces.c.version)
 

@@ -1,18 +1,72 @@
-"""Stored decisions, found by the longest known prefix of a history."""
+"""Stored decisions, found by the longest known prefix of a history, and each kept as a difference from another."""
 
+import dataclasses
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
+from typing import TypeVar
 
 import sqlalchemy as sql
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trimtab.adapters.store.database import Database, metadata
-from trimtab.adapters.store.deltas import Delta, Version, applied, difference
 from trimtab.adapters.store.sealing import address, seal, unseal
-from trimtab.policies.decision import Decision
+from trimtab.policies.decision import Decision, Head
 from trimtab.policies.recall.exchange import Exchange
+
+Value = TypeVar("Value")
+
+
+class Version(Struct, frozen=True, array_like=True):
+    """Names one stored decision among those for the prefixes of a history."""
+
+    length: int
+    variant: bytes  # requests may share their history and differ in tools or system prompt
+    revision: int
+
+
+class Delta(Struct, omit_defaults=True):
+    changed: Decision  # of its tables, only the new and changed entries
+    parent: Version | None = None
+    inherited: tuple[str, ...] = ()
+    gone_edits: tuple[int, ...] = ()
+    gone_additions: tuple[int, ...] = ()
+
+
+_BULKY = {"head": Head(), "folds": (), "spaces": ()}
+
+
+def difference(decision: Decision, earlier: Decision, parent: Version) -> Delta:
+    same = {name: empty for name, empty in _BULKY.items() if getattr(decision, name) == getattr(earlier, name)}
+    edits, gone_edits = _table_difference(decision.edits, earlier.edits)
+    additions, gone_additions = _table_difference(decision.additions, earlier.additions)
+    return Delta(
+        replace(decision, edits=edits, additions=additions, **same), parent, tuple(same), gone_edits, gone_additions
+    )
+
+
+def applied(deltas: list[Delta], base: Decision) -> Decision:
+    """The decision that these deltas, oldest first, make of `base`."""
+    edits, additions, decision = dict(base.edits), dict(base.additions), base
+    for delta in deltas:
+        edits |= delta.changed.edits
+        additions |= delta.changed.additions
+        for at in delta.gone_edits:
+            del edits[at]
+        for at in delta.gone_additions:
+            del additions[at]
+        decision = replace(delta.changed, **{name: getattr(decision, name) for name in delta.inherited})
+    return replace(decision, edits=edits, additions=additions)
+
+
+def _table_difference(new: Mapping[int, Value], old: Mapping[int, Value]) -> tuple[dict[int, Value], tuple[int, ...]]:
+    if new == old:
+        return {}, ()
+    changed = {at: value for at, value in new.items() if old.get(at) is not value and old.get(at) != value}
+    return changed, tuple(old.keys() - new.keys())
+
 
 CACHE_BYTES = 8 * 2**20
 LOOKUP_BATCH = 500
@@ -55,8 +109,8 @@ _RECORDS = _VERSIONS.add_columns(decisions.c.sealed).where(_IN_HISTORY)
 _EXCHANGE = sql.select(exchanges.c.sealed).where(exchanges.c.id == sql.bindparam("id"))
 
 
-@dataclass(frozen=True)
-class Known:
+@dataclasses.dataclass(frozen=True)
+class StoredDecision:
     decision: Decision
     version: Version
     weight: int  # about its size in memory
@@ -73,25 +127,25 @@ class DecisionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._insert = database.insert(decisions).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
-        self._recent: OrderedDict[bytes, Known] = OrderedDict()
+        self._recent: OrderedDict[bytes, StoredDecision] = OrderedDict()
         self._weight = 0
         self._lock = threading.Lock()
 
-    def remembered(self, links: Sequence[bytes]) -> Known | None:
+    def remembered(self, links: Sequence[bytes]) -> StoredDecision | None:
         """The best that this process knows without the database."""
         return next((known for link in reversed(links) if (known := self._recent.get(link))), None)
 
-    def find(self, links: Sequence[bytes], variant: bytes) -> Known | None:
+    def find(self, links: Sequence[bytes], variant: bytes) -> StoredDecision | None:
         near = self.remembered(links)
         with self._database.transaction() as connection:
             for ids in _batches(links[near.version.length if near else 0 :]):
                 if row := connection.execute(_LONGEST, {"ids": ids, "variant": variant}).first():
                     version = Version(*row[:3])
                     known = near if near and near.version == version else self._load(connection, links, version, near)
-                    return replace(known, recalled=True) if known and row.recalled else known
+                    return dataclasses.replace(known, recalled=True) if known and row.recalled else known
         return None
 
-    def save(self, links: Sequence[bytes], decision: Decision, earlier: Known | None) -> Known | None:
+    def save(self, links: Sequence[bytes], decision: Decision, earlier: StoredDecision | None) -> StoredDecision | None:
         """None if another request stored a decision for this history first."""
         link, variant = links[decision.length], variant_of(decision.client_head)
         revises = earlier and (earlier.version.length, earlier.version.variant) == (decision.length, variant)
@@ -110,7 +164,7 @@ class DecisionStore:
         with self._database.transaction() as connection:
             if not connection.execute(self._insert, row).rowcount:
                 return None
-        known = Known(decision, version, _weigh(decision))
+        known = StoredDecision(decision, version, _weigh(decision))
         self._remember(link, known, links[earlier.version.length] if earlier else link)
         return known
 
@@ -131,8 +185,8 @@ class DecisionStore:
             connection.execute(decisions.update().where(decisions.c.id == address(link)).values(recalled=True))
 
     def _load(
-        self, connection: sql.Connection, links: Sequence[bytes], version: Version, near: Known | None
-    ) -> Known | None:
+        self, connection: sql.Connection, links: Sequence[bytes], version: Version, near: StoredDecision | None
+    ) -> StoredDecision | None:
         """Follow the parents back to a decision in memory, or to the first. None if one is missing or damaged."""
         records: dict[Version, bytes] = {}
         batches = _batches(links[: version.length + 1])
@@ -147,9 +201,9 @@ class DecisionStore:
             deltas.append(delta)
             wanted = delta.parent
         decision = applied(deltas[::-1], near.decision if near and wanted else Decision())
-        return Known(decision, version, _weigh(decision))
+        return StoredDecision(decision, version, _weigh(decision))
 
-    def _remember(self, link: bytes, known: Known, superseded: bytes) -> None:
+    def _remember(self, link: bytes, known: StoredDecision, superseded: bytes) -> None:
         with self._lock:
             for old in (superseded, link):
                 self._weight -= self._recent.pop(old).weight if old in self._recent else 0

@@ -8,7 +8,7 @@ import sqlalchemy as sql
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.decisions import LOOKUP_BATCH, exchanges
 from trimtab.adapters.store.sealing import address, seal, unseal
-from trimtab.policies.lifecycle.turns import Verdict
+from trimtab.policies.rewrite.tasks import Verdict
 
 # They share the table of hidden exchanges: both are sealed records that live as long as their conversation.
 _KIND = b"verdict"

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.memory.asking import ask, dated
 from trimtab.policies.memory.extraction import STATEMENT_CHARACTERS, Derived
-from trimtab.policies.memory.intake import digest, one_line
+from trimtab.policies.memory.intake import entry_digest, one_line
+from trimtab.policies.memory.keywords import terms
 from trimtab.policies.memory.model import Entry
-from trimtab.policies.memory.terms import terms
 
 MAX_LABELS = 6
 CONTEXT_CHARACTERS = 200
@@ -121,7 +121,10 @@ def revise(helper: HelperModel, fact: Entry, queue: Sequence[Entry]) -> Revision
         elif answer.verdict == "same" and _keeps(text, older) and _keeps(text, newer):
             merged = replace(newer, text=text, hits=0, keywords=(), tags=(), context="")
             same.append(
-                Derived(replace(merged, digest=digest("merged", older.digest, newer.digest)), [older.id, newer.id])
+                Derived(
+                    replace(merged, digest=entry_digest("merged", older.digest, newer.digest)),
+                    [older.id, newer.id],
+                )
             )
     # A merged fact is compared afresh, and so takes in any further duplicates.
     is_retired = any(old == fact.id for old, _ in retired)

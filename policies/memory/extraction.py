@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field
 
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.memory.asking import ask, dated
-from trimtab.policies.memory.intake import cleaned, digest, one_line
+from trimtab.policies.memory.intake import cleaned, entry_digest, one_line
+from trimtab.policies.memory.keywords import overlap, terms
 from trimtab.policies.memory.model import Entry, Kind
 from trimtab.policies.memory.segmentation import material
-from trimtab.policies.memory.terms import overlap, terms
 
 CATEGORIES = ("person", "preference", "decision", "event", "project", "other")
 MAX_STATEMENTS = 24
@@ -91,7 +91,7 @@ def extract(helper: HelperModel, turns: Sequence[Entry], kind: Kind) -> list[Der
                 speaker="tool" if origin.role == "tool" else origin.speaker,
                 category=statement.category if statement.category in CATEGORIES else "other",
                 topic=origin.topic,
-                digest=digest(kind, text, origin.digest),
+                digest=entry_digest(kind, text, origin.digest),
             )
             found.append(Derived(entry, [turn.id for turn in (origin, *cited)]))
     return found
@@ -104,7 +104,7 @@ def summarise(helper: HelperModel, window: Sequence[Entry], related: Sequence[En
         for entry in entries
     )
     text = one_line(ask(helper, "summary", _SUMMARISE, lines, Summary).summary, ACCOUNT_CHARACTERS)
-    identity = digest("summary", *(entry.digest for entry in window))
+    identity = entry_digest("summary", *(entry.digest for entry in window))
     entry = Entry("summary", text, max(entry.time for entry in window), category="event", digest=identity)
     return [Derived(entry, [source.id for source in (*window, *related)])] if text else []
 

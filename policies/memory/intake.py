@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from trimtab.policies.memory.block import without_blocks
-from trimtab.policies.memory.model import TURN_DIGITS, Entry, Turn
+from trimtab.policies.memory.model import TURN_DIGITS, Entry, MemoryTurn
 from trimtab.policies.redaction import redact
 
 PART_CHARACTERS = 800
@@ -30,11 +30,11 @@ def one_line(text: str, limit: int = NAME_CHARACTERS) -> str:
     return " ".join(cleaned(text).split())[:limit]
 
 
-def digest(*fields: object) -> str:
+def entry_digest(*fields: object) -> str:
     return hashlib.blake2b(repr(fields).encode(), digest_size=16).hexdigest()
 
 
-def entries_of(turns: Sequence[Turn], now: float) -> Iterator[list[Entry]]:
+def entries_of(turns: Sequence[MemoryTurn], now: float) -> Iterator[list[Entry]]:
     """The parts of each turn that says anything."""
     said: Counter[str] = Counter()
     for turn in turns:
@@ -42,7 +42,7 @@ def entries_of(turns: Sequence[Turn], now: float) -> Iterator[list[Entry]]:
         if not text:
             continue
         is_tool = turn.role == "tool"
-        identity = digest(turn.role, speaker, text, None if turn.time is None else float(turn.time))
+        identity = entry_digest(turn.role, speaker, text, None if turn.time is None else float(turn.time))
         # Saying something again can undo what was said in between. The same output again adds nothing.
         said[identity] += not is_tool
         call = " ".join(text[:CALL_CHARACTERS].partition("\n")[0].split())
@@ -56,7 +56,7 @@ def entries_of(turns: Sequence[Turn], now: float) -> Iterator[list[Entry]]:
                 category="tool" if is_tool else "message",
                 context=call if is_tool and part else "",
                 part=part,
-                digest=f"{digest(identity, said[identity])[:TURN_DIGITS]}{part:08x}",
+                digest=f"{entry_digest(identity, said[identity])[:TURN_DIGITS]}{part:08x}",
             )
             for part, piece in enumerate(_parts(text))
         ]

@@ -12,7 +12,7 @@ STATEMENTS: tuple[Kind, ...] = ("fact", "relation")
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class MemoryTurn:
     """A message, or a tool call followed by its result."""
 
     role: Role

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimtab.policies.memory.cues import Span, asks_when, tells_when
+from trimtab.policies.memory.keywords import terms, weight
 from trimtab.policies.memory.model import STATEMENTS, Entry, Hit
-from trimtab.policies.memory.terms import terms, weight
 
 QUERY_TERMS = 64
 # How much of a term's weight a turn takes from the turn at each offset: an answer seldom repeats its question.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, pairwise
 from operator import mul
 
+from trimtab.policies.conversation import CountTokens
 from trimtab.policies.memory.model import Entry
-from trimtab.policies.tokens import CountTokens
 
 Vectors = Mapping[int, Sequence[float]]
 # For each text after the first, the share of its attention to earlier texts that goes to the one just before it.

@@ -9,8 +9,7 @@ from math import log
 
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Decision
-from trimtab.policies.markers import RECALL_TOOL, refs_in
-from trimtab.policies.recognition import ref_of, resolve
+from trimtab.policies.markers import RECALL_TOOL, ref_of, refs_in, resolve
 
 DESCRIPTION = (
     "Get back exact text omitted at a [trimtab ...] marker: pass its ref, or a query to search all omitted text."

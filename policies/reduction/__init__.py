@@ -3,21 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from trimtab.policies.conversation import CountTokens
 from trimtab.policies.reduction.blobs import omit_blobs
-from trimtab.policies.reduction.calls import Purpose, purpose_of
 from trimtab.policies.reduction.compact_json import compact_json
 from trimtab.policies.reduction.diffs import shorten_diff
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, Reduced
 from trimtab.policies.reduction.html import html_to_text
 from trimtab.policies.reduction.lines import fold_repeats, unpad_line_numbers
+from trimtab.policies.reduction.literals import unwrap
 from trimtab.policies.reduction.logs import shorten_log
 from trimtab.policies.reduction.long_json import shorten_json
 from trimtab.policies.reduction.options import ReductionOptions
-from trimtab.policies.reduction.output import Reduced, ToolOutput
+from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
 from trimtab.policies.reduction.search import group_by_path, shorten_search
 from trimtab.policies.reduction.terminal import clean_terminal
-from trimtab.policies.reduction.wrappers import unwrap
-from trimtab.policies.tokens import CountTokens
 
 __all__ = ["PASSES", "Pass", "Reduced", "ReductionOptions", "ToolOutput", "is_file_read", "reduce_output"]
 

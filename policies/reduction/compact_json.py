@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import TypeGuard
 
-from trimtab.policies.reduction.calls import Purpose
 from trimtab.policies.reduction.draft import Draft
 from trimtab.policies.reduction.json_tree import Object, Value, children, rewrite_documents, with_children, write
+from trimtab.policies.reduction.purpose import Purpose
 
 # A table names its author and its real shape, or the model would write code against columns and rows.
 _TABLE_KEYS = ('"trimtab"', '"columns"', '"rows"')

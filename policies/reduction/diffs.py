@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 
 from trimtab.policies.reduction.content import is_diff
-from trimtab.policies.reduction.draft import Draft
-from trimtab.policies.reduction.shares import fair_share
+from trimtab.policies.reduction.draft import Draft, fair_share
 
 _HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
 

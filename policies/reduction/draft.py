@@ -1,13 +1,21 @@
-"""A result on its way through the passes."""
+"""A result on its way through the passes, and what they share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 from trimtab.policies.markers import marker
-from trimtab.policies.reduction.calls import Purpose
 from trimtab.policies.reduction.content import is_diff, is_source
 from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction.purpose import Purpose
+
+
+@dataclass(frozen=True, slots=True)
+class Reduced:
+    text: str
+    saved: dict[str, int]  # tokens, by pass
+    omits: bool  # whether the text holds a marker, so that recall must be offered
+
 
 _MARKER_CHARS = 200  # leaving out less than this gains nothing
 
@@ -42,3 +50,24 @@ class Draft:
                 shown.append(self.marker(f"{len(stretch)} of {len(lines)} {what}", at, at + len(stretch) - 1))
             at += len(stretch)
         return "\n".join(shown)
+
+
+_PIECE_CHARS = 64_000
+
+
+def pieces(text: str) -> Iterator[str]:
+    """The whole text, cut only after line ends."""
+    at = 0
+    while at < len(text):
+        end = text.find("\n", at + _PIECE_CHARS) + 1 or len(text)
+        yield text[at:end]
+        at = end
+
+
+def fair_share(sizes: Collection[int], budget: int) -> int:
+    """The largest cap under which the sizes fit the budget: small files stay whole, and large ones share the rest."""
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := budget // (len(sizes) - done)):
+            return share
+        budget -= size
+    return max(sizes, default=0)

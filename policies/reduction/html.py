@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from lxml import etree
 
-from trimtab.policies.reduction.calls import Purpose
 from trimtab.policies.reduction.content import is_diff, is_source
 from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.purpose import Purpose
 
 # Only a whole page counts. Angle brackets alone may be generics, JSX or XML.
 _PAGE = re.compile(r"(?:^|<output>)[ \t\ufeff]{0,16}(<!doctype html|<html[\s>])", re.I | re.MULTILINE)

@@ -4,8 +4,7 @@ import re
 from itertools import groupby, pairwise
 from operator import eq
 
-from trimtab.policies.reduction.draft import Draft
-from trimtab.policies.reduction.pieces import pieces
+from trimtab.policies.reduction.draft import Draft, pieces
 
 _RUN_NOTE = "[trimtab: the line above occurs "
 _MARGIN = re.compile(r"\n( {0,5}[0-9]{1,6})(?=[\t→])")

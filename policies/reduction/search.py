@@ -4,10 +4,9 @@ import re
 from collections import Counter, defaultdict
 from itertools import groupby
 
-from trimtab.policies.reduction.calls import Purpose
 from trimtab.policies.reduction.content import tells_of_error
-from trimtab.policies.reduction.draft import Draft
-from trimtab.policies.reduction.shares import fair_share
+from trimtab.policies.reduction.draft import Draft, fair_share
+from trimtab.policies.reduction.purpose import Purpose
 
 _HINT = re.compile(r":\d{1,9}:")
 _MATCH = re.compile(r"((?:[A-Za-z]:)?[^\s:]{1,300}+):\d{1,9}:")

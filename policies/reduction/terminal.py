@@ -3,8 +3,7 @@
 import re
 from itertools import pairwise
 
-from trimtab.policies.reduction.draft import Draft
-from trimtab.policies.reduction.pieces import pieces
+from trimtab.policies.reduction.draft import Draft, pieces
 
 # Colours, erasing a line, and showing or hiding the cursor.
 _CODES = re.compile(r"\x1b(?:\[[0-9;:]{0,64}m|\[[012]?K|\[\?25[hl]|\(B)")

@@ -17,7 +17,7 @@ class Setup:
 
 
 @dataclass(eq=False)
-class Reply:
+class RecordedReply:
     """What the model wrote in answer to one request. Token figures are the provider's, and 0 if not recorded."""
 
     items: list[Item]
@@ -33,7 +33,7 @@ class Message:
     parent: "Message | None"
     items: list[Item]  # these follow the reply, if there is one
     time: float | None = None
-    reply: Reply | None = None
+    reply: RecordedReply | None = None
 
     def lineage(self) -> Iterator["Message"]:
         """This message and its ancestors, newest first."""

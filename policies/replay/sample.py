@@ -3,9 +3,8 @@
 import json
 from random import Random
 
-from trimtab.policies.conversation import Item, Kind, Tools
-from trimtab.policies.replay.recording import Message, Reply, Setup
-from trimtab.policies.tokens import estimate_tokens
+from trimtab.policies.conversation import Item, Kind, Tools, estimate_tokens
+from trimtab.policies.replay.recording import Message, RecordedReply, Setup
 
 MODEL = "gpt-5.4"
 HEAD_TOKENS = 9_000  # about what a coding agent's tools and instructions take
@@ -58,7 +57,9 @@ class _Session:
     def _add(self, items: list[Item], seconds: float, reply: list[Item] | None = None) -> None:
         self._time += seconds
         parent = self.messages[-1] if self.messages else None
-        self.messages.append(Message(parent, items, self._time, Reply(reply, MODEL, self._setup) if reply else None))
+        self.messages.append(
+            Message(parent, items, self._time, RecordedReply(reply, MODEL, self._setup) if reply else None)
+        )
 
     def _source(self, area: str) -> list[str]:
         lines = []

@@ -7,16 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 
 from trimtab.policies.accounting import input_cost
-from trimtab.policies.conversation import Conversation, Kind, Tools, digest
+from trimtab.policies.conversation import Conversation, Kind, Tools, digest, estimate_tokens
 from trimtab.policies.decision import Addition, Cause, Decision
-from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.markers import RECALL_TOOL, ref_of
 from trimtab.policies.provider import Rules
 from trimtab.policies.recall.tool import Archive
-from trimtab.policies.recognition import ref_of
 from trimtab.policies.replay.evidence import Evidence, missing
-from trimtab.policies.replay.recording import Message, Reply, items_of
+from trimtab.policies.replay.recording import Message, RecordedReply, items_of
 from trimtab.policies.replay.strategies import Sent, Strategy
-from trimtab.policies.tokens import estimate_tokens
 
 RECALL_CALL_TOKENS = 30
 
@@ -129,7 +127,7 @@ def _previous(message: Message) -> Message | None:
     return next((earlier for earlier in message.lineage() if earlier.reply and earlier is not message), None)
 
 
-def _conversation(last: Message, reply: Reply, model: str) -> Conversation:
+def _conversation(last: Message, reply: RecordedReply, model: str) -> Conversation:
     items = items_of(reversed(list(last.lineage())))
     opening = list(takewhile(lambda item: item.kind is Kind.SYSTEM, items))
     setup = reply.setup

@@ -3,7 +3,7 @@
 import click
 import tomlkit
 
-from trimtab.adapters.hosts.known import HOSTS
+from trimtab.adapters.agents import AGENTS
 from trimtab.proxy.cli.options import FLAGS, with_settings
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.settings_file import edit_settings
@@ -48,7 +48,7 @@ def stop(settings: Settings, service: bool) -> None:
         manager.remove()
         click.echo(f"Removed {manager.file}.")
     for receipt in installs.receipts(settings):
-        title = HOSTS[receipt.host].title
+        title = AGENTS[receipt.host].title
         click.echo(f"{title} cannot work until `trimtab start` or `trimtab uninstall {receipt.host}`.", err=True)
 
 

@@ -4,21 +4,20 @@ import os
 
 import click
 
-from trimtab.adapters.hosts import files
-from trimtab.adapters.hosts.edits import Document, dotted, lookup
-from trimtab.adapters.hosts.host import Host
-from trimtab.adapters.hosts.known import HOSTS
-from trimtab.adapters.hosts.skill import COMMANDS, skill_file
+from trimtab.adapters import files
+from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.agents.base import COMMANDS, Agent, skill_file
+from trimtab.adapters.agents.edits import ConfigFile, dotted, lookup
 from trimtab.proxy.cli.options import with_settings
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup import background, installs
 from trimtab.proxy.setup.addresses import shown
 from trimtab.proxy.setup.console import given_flags, plain_errors
 from trimtab.proxy.setup.gateway import SetupError, configured_url, find_gateway, gateway_at
-from trimtab.proxy.setup.installs import Plan, Receipt
+from trimtab.proxy.setup.installs import Installation, Receipt
 from trimtab.proxy.setup.service import user_service
 
-agent_argument = click.argument("agent", type=click.Choice(list(HOSTS)))
+agent_argument = click.argument("agent", type=click.Choice(list(AGENTS)))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 
 
@@ -34,7 +33,7 @@ def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, pro
 
     The provider that the agent uses now becomes its upstream. Everything else in its configuration stays.
     """
-    host = HOSTS[agent](os.environ)
+    host = AGENTS[agent](os.environ)
     background.require_fixed_port(settings)
     _refuse_to_strand_others(settings, host)
     _refuse_shared_gateway(settings)
@@ -65,7 +64,7 @@ def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, pro
 @plain_errors()
 def uninstall(settings: Settings, agent: str, dry_run: bool) -> None:
     """Undo an install, keeping the edits that you made since."""
-    host = HOSTS[agent](os.environ)
+    host = AGENTS[agent](os.environ)
     receipt = installs.receipt_for(settings, host)
     before = host.document()
     if not receipt:
@@ -89,14 +88,14 @@ def uninstall(settings: Settings, agent: str, dry_run: bool) -> None:
         click.echo(f"No agent is installed now. To stop the gateway too: trimtab stop{flag}")
 
 
-def _refuse_to_strand_others(settings: Settings, host: Host) -> None:
+def _refuse_to_strand_others(settings: Settings, host: Agent) -> None:
     if "port" not in given_flags():
         return
     own = installs.receipt_for(settings, host)
     for other in installs.receipts(settings):
         if other != own and not other.url.startswith(f"{configured_url(settings)}/"):
             raise SetupError(
-                f"{HOSTS[other.host].title} uses {other.url}, and all agents share one port: "
+                f"{AGENTS[other.host].title} uses {other.url}, and all agents share one port: "
                 f"leave out --port, or run `trimtab uninstall {other.host}` first"
             )
 
@@ -109,7 +108,7 @@ def _refuse_shared_gateway(settings: Settings) -> None:
         )
 
 
-def _route_and_start(settings: Settings, plan: Plan, as_service: bool) -> None:
+def _route_and_start(settings: Settings, plan: Installation, as_service: bool) -> None:
     """Before the agent's file changes, so that a failure leaves the agent working."""
     saved = files.read(settings.file)
     installs.save_route(settings, plan)
@@ -123,7 +122,7 @@ def _route_and_start(settings: Settings, plan: Plan, as_service: bool) -> None:
         raise
 
 
-def _list_changes(before: Document, after: Document, receipt: Receipt, dry_run: bool) -> None:
+def _list_changes(before: ConfigFile, after: ConfigFile, receipt: Receipt, dry_run: bool) -> None:
     """By key, and not as a diff, since lines nearby may hold keys."""
     if before == after:
         click.echo(f"{before.file} needs no change.")

@@ -9,7 +9,7 @@ from rich.table import Table
 
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.keys import Keys
-from trimtab.proxy.access.keyring import mark_keys_in_use
+from trimtab.proxy.access import mark_keys_in_use
 from trimtab.proxy.cli.options import with_settings
 from trimtab.proxy.settings import Settings
 

@@ -18,7 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.policies.helper import HelperError
-from trimtab.policies.memory.model import Entry, Kind, Owner, Scope, Space, Turn
+from trimtab.policies.memory.model import Entry, Kind, MemoryTurn, Owner, Scope, Space
 from trimtab.policies.memory.options import Retriever
 from trimtab.proxy.cli.options import Command, with_settings
 from trimtab.proxy.identity import identify
@@ -124,7 +124,7 @@ def add(opened: Memory, text: tuple[str, ...], space: str | None, speaker: str) 
         raise click.UsageError("TEXT is empty")
     if space is None:
         raise click.UsageError("say whose memory this is, with --user")
-    added, _ = opened.add(_one_space(opened, space), [Turn("user", said, speaker)])
+    added, _ = opened.add(_one_space(opened, space), [MemoryTurn("user", said, speaker)])
     click.echo(f"Added entry {added[0].id}." if added else "Memory holds this already.")
 
 

@@ -5,9 +5,8 @@ import os
 import click
 
 from trimtab.adapters.store.database import Database, StoreError
-from trimtab.proxy.catalog import MODE_NAMES
 from trimtab.proxy.cli.options import with_settings
-from trimtab.proxy.configuration import announce_mode
+from trimtab.proxy.configuration import MODE_NAMES, announce_mode
 from trimtab.proxy.inspector.finding import answering_gateways
 from trimtab.proxy.registry import running_gateways
 from trimtab.proxy.settings import PREFIX, Settings

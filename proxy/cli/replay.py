@@ -9,12 +9,12 @@ import click
 from rich.console import Console
 from rich.progress import track
 
-from trimtab.adapters.logs.base import LogError
-from trimtab.adapters.logs.sources import files_in, sources_in, usual_places
+from trimtab.adapters.agents.log_sources import files_in, sources_in, usual_places
+from trimtab.adapters.agents.logs import LogError
 from trimtab.proxy.cli.options import with_settings
 from trimtab.proxy.replay.estimate import Estimate
 from trimtab.proxy.replay.presenting import as_json, show
-from trimtab.proxy.replay.running import Job, Result
+from trimtab.proxy.replay.running import ReplayJob, Result
 from trimtab.proxy.settings import Settings
 
 COUNT = click.IntRange(min=1)
@@ -46,7 +46,7 @@ def replay(
     """
     if sample and paths:
         raise click.UsageError("give either --sample or paths")
-    job = Job(settings, model, compare, keep_last, summary_at)
+    job = ReplayJob(settings, model, compare, keep_last, summary_at)
     if model and job.simulation().rules_for(model).dollars is None:
         raise click.ClickException(
             f'no price is known for {model}: set `dollars` under [models."{model}"] in {settings.file}'
@@ -63,7 +63,7 @@ def replay(
         show(report)
 
 
-def _replay_logs(job: Job, given: Sequence[Path], estimate: Estimate) -> None:
+def _replay_logs(job: ReplayJob, given: Sequence[Path], estimate: Estimate) -> None:
     places = given or usual_places(os.environ)
     sources, problems = [], []
     for file in files_in([place for place in places if place.exists()]):

@@ -11,7 +11,7 @@ from rich.table import Table
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.ledger import Ledger, Totals
 from trimtab.proxy.cli.options import with_settings
-from trimtab.proxy.reporting import amount, summary_json, summary_rows
+from trimtab.proxy.reports import amount, summary_json, summary_rows
 from trimtab.proxy.settings import Settings
 
 

@@ -12,7 +12,7 @@ import click
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.ledger import Ledger
 from trimtab.proxy.cli.options import FLAGS, with_settings
-from trimtab.proxy.reporting import summary_line, summary_markdown
+from trimtab.proxy.reports import summary_line, summary_markdown
 from trimtab.proxy.settings import Settings, load_settings
 from trimtab.proxy.setup.console import given_flags, plain_errors
 from trimtab.proxy.setup.foreground import Foreground, exit_like

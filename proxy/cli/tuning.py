@@ -7,8 +7,8 @@ from difflib import get_close_matches
 import click
 
 from trimtab.policies.mode import Mode
-from trimtab.proxy.catalog import MODE_NAMES
 from trimtab.proxy.cli.options import with_settings
+from trimtab.proxy.configuration import MODE_NAMES
 from trimtab.proxy.inspector.finding import answering_gateways
 from trimtab.proxy.inspector.tunables import FILE, Tunable, option_names, tunables, tune
 from trimtab.proxy.settings import Settings

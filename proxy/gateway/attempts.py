@@ -12,10 +12,10 @@ from trimtab.adapters.dialects.writing import UNTOUCHED
 from trimtab.adapters.store.database import StoreError
 from trimtab.policies.pipeline import whole_history
 from trimtab.proxy.gateway.call import OFF, Call, Plan
+from trimtab.proxy.gateway.learning import blamed_feature, blames_thinking, is_overflow, refusal_fact
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.services import Services
-from trimtab.proxy.upstream.client import Headers, Upstream
-from trimtab.proxy.upstream.habits import blamed_feature, blames_thinking, is_overflow, refusal_fact
+from trimtab.proxy.upstream import Headers, Upstream
 
 # Statuses that an edit may cause. The others, such as 401 and 429, the original would get too.
 REFUSALS = (400, 404, 413, 422)

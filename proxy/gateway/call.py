@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document
 from trimtab.adapters.dialects.writing import UNTOUCHED, write
-from trimtab.adapters.store.decisions import Known
+from trimtab.adapters.store.decisions import StoredDecision
 from trimtab.policies.accounting import Usage
 from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Outbound
+from trimtab.policies.inputs import BREAKPOINTS, CACHE_KEY, LATE_SYSTEM, USAGE, Inputs, Outcome
 from trimtab.policies.provider import Rules
-from trimtab.policies.situation import BREAKPOINTS, CACHE_KEY, LATE_SYSTEM, USAGE, Outcome, Situation
 from trimtab.proxy.identity import Caller
 
 OFF = "off"
@@ -31,8 +31,8 @@ class Plan:
     subject: str = ""  # the upstream, format and model, under which their habits are remembered
     outbound: Outbound = UNTOUCHED
     outcome: Outcome | None = None
-    situation: Situation | None = None
-    known: Known | None = None  # the stored form of the outcome's decision
+    situation: Inputs | None = None
+    known: StoredDecision | None = None  # the stored form of the outcome's decision
     links: Sequence[bytes] = ()
 
     @property

@@ -11,12 +11,11 @@ from trimtab.adapters.compression import ENCODINGS, TooLargeError, UndecodableEr
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.proxy.gateway.attempts import Attempts
 from trimtab.proxy.gateway.call import OFF, Call
-from trimtab.proxy.gateway.downstream import Downstream, read_body, until_hang_up
+from trimtab.proxy.gateway.client import Downstream, read_body, until_hang_up
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.gateway.relay import Relay
 from trimtab.proxy.services import Services
-from trimtab.proxy.upstream.client import BODY_HEADERS, Upstream, describe_failure, end_to_end
-from trimtab.proxy.upstream.routing import base_url_for, destination, join
+from trimtab.proxy.upstream import BODY_HEADERS, Upstream, base_url_for, describe_failure, destination, end_to_end, join
 
 POLICY_THREADS = 8
 

@@ -11,25 +11,25 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.jsontext import TooDeepError
-from trimtab.adapters.dialects.reading import Reader
-from trimtab.adapters.dialects.registry import DIALECTS
+from trimtab.adapters.dialects.reading import BodyReader
 from trimtab.adapters.dialects.writing import write
 from trimtab.adapters.store.database import StoreError
-from trimtab.adapters.store.decisions import Known, variant_of
+from trimtab.adapters.store.decisions import StoredDecision, variant_of
 from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Decision
-from trimtab.policies.lifecycle.judging import summaries_pay
-from trimtab.policies.lifecycle.turns import StructuralEstimator
+from trimtab.policies.inputs import Inputs, Outcome
+from trimtab.policies.markers import chain
 from trimtab.policies.pipeline import decide, unabridged
 from trimtab.policies.recall.exchange import Exchange, fingerprint, reply_at
-from trimtab.policies.recognition import chain
-from trimtab.policies.situation import Outcome, Situation
+from trimtab.policies.rewrite.judging import summaries_pay
+from trimtab.policies.rewrite.tasks import StructuralEstimator
 from trimtab.proxy.gateway.call import OFF, Call, Plan
-from trimtab.proxy.gateway.remembering import Remembering
+from trimtab.proxy.gateway.learning import refused_features, subject_of
+from trimtab.proxy.gateway.memories import Remembering
 from trimtab.proxy.identity import identify
 from trimtab.proxy.services import Services
-from trimtab.proxy.upstream.habits import refused_features, subject_of
 
 RACES = 3
 STORE_REST_SECONDS = 2  # so that a locked store costs one wait, and not one for each request
@@ -41,7 +41,7 @@ class Planner:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._readers = {dialect: Reader(dialect, services.tokenizer.count) for dialect in DIALECTS.values()}
+        self._readers = {dialect: BodyReader(dialect, services.tokenizer.count) for dialect in DIALECTS.values()}
         self._writes_rest_until = self._reads_rest_until = 0.0
 
     def plan(self, call: Call, replay_only: bool = False) -> Plan:
@@ -103,7 +103,7 @@ class Planner:
         assert plan.document and plan.caller
         services, conversation, caller = self._services, plan.document.conversation, plan.caller.key
         links = chain(f"{caller} {call.dialect.name}", conversation)[: conversation.length + 1]
-        situation = Situation(
+        situation = Inputs(
             services.configuration.catalog.modes[call.mode],
             plan.rules.without_cache() if services.cache_watch.never_caches(plan.subject) else plan.rules,
             call.time,
@@ -186,7 +186,7 @@ class Planner:
                 return evolve(plan, outcome=outcome, known=saved)
         raise RuntimeError("the decision stored for this history cannot be read")
 
-    def _exchanges(self, plan: Plan, known: Known | None) -> tuple[tuple[range, Exchange], ...]:
+    def _exchanges(self, plan: Plan, known: StoredDecision | None) -> tuple[tuple[range, Exchange], ...]:
         assert plan.document
         if known is None or not known.recalled:
             return ()
@@ -215,7 +215,7 @@ class Planner:
         return evolve(plan, body=write(plan.document, plan.outbound, plan.asks_usage))
 
 
-def _whole_if_needed(conversation: Conversation, decision: Decision, situation: Situation) -> Outcome | None:
+def _whole_if_needed(conversation: Conversation, decision: Decision, situation: Inputs) -> Outcome | None:
     """Nothing may be missing where recall cannot be used, or where a summary is about to replace the history."""
     needed = (conversation.compacting or not conversation.can_recall) and decision.omits
     return unabridged(conversation, decision, situation) if needed else None

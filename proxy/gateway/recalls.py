@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.base import Dialect, Piece
 from trimtab.adapters.dialects.jsontext import Json
-from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.conversation import IMAGE_TOKENS, CountTokens, Item, Kind
 from trimtab.policies.decision import Addition, Cause
 from trimtab.policies.recall.exchange import Beside, Exchange, Shown
 from trimtab.policies.recall.tool import LIMIT_REACHED, Archive
-from trimtab.policies.tokens import IMAGE_TOKENS, CountTokens
 
 
 @dataclass

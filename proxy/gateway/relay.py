@@ -7,18 +7,18 @@ import httpx2
 
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.jsontext import TooDeepError
-from trimtab.adapters.dialects.reply import Reply, Watch
-from trimtab.adapters.dialects.sse import Decoder, Event, OversizedEventError
+from trimtab.adapters.dialects.reply import CallFilter, Reply
+from trimtab.adapters.dialects.stream import Decoder, Event, OversizedEventError
 from trimtab.adapters.dialects.writing import write
 from trimtab.adapters.store.database import StoreError
 from trimtab.policies.pipeline import unabridged
-from trimtab.policies.planner.review import size_limit
 from trimtab.policies.recall.exchange import fingerprint
 from trimtab.policies.recall.tool import PAGE_CHARACTERS, Archive
+from trimtab.policies.rewrite.review import size_limit
 from trimtab.proxy.gateway.attempts import Attempts
-from trimtab.proxy.gateway.downstream import Downstream
+from trimtab.proxy.gateway.client import Downstream
 from trimtab.proxy.gateway.recalls import Recalls
-from trimtab.proxy.upstream.client import BODY_HEADERS, describe_failure, end_to_end
+from trimtab.proxy.upstream import BODY_HEADERS, describe_failure, end_to_end
 
 KEEPALIVE_SECONDS = 10
 SMALLEST_PAGE = 8_000
@@ -61,7 +61,7 @@ class Relay:
         options = call.plan.document.options if call.plan.document else {}
         streams = _is_stream(response, options.get("stream") is True)
         recalls = self._recalls()
-        watch = Watch(recalls.archive.intercepts, recalls.archive.decision.omits) if recalls else None
+        watch = CallFilter(recalls.archive.intercepts, recalls.archive.decision.omits) if recalls else None
         reply = self._reply = call.dialect.reply(options.get, watch)
         if streams:
             await self._client.start(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS))

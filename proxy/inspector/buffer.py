@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from trimtab.adapters.store.ledger import Row
 from trimtab.policies.conversation import Conversation, Item
 from trimtab.policies.decision import Decision
-from trimtab.policies.situation import Outcome
+from trimtab.policies.inputs import Outcome
 from trimtab.proxy.gateway.call import Call
 from trimtab.proxy.inspector import excerpts
 from trimtab.proxy.inspector.excerpts import Change, TaskNote

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit, Fold
-from trimtab.policies.lifecycle.registry import Task
-from trimtab.policies.lifecycle.turns import request_of, split_turns
+from trimtab.policies.rewrite.tasks import Task, request_of, split_turns
 from trimtab.policies.steps import call_of
 
 HEAD_CHARACTERS, TAIL_CHARACTERS = 8_000, 4_000

@@ -2,10 +2,10 @@
 
 from trimtab.proxy.registry import running_gateways
 from trimtab.proxy.settings import Settings
-from trimtab.proxy.setup.gateway import Gateway, find_gateway, gateway_at
+from trimtab.proxy.setup.gateway import LocalGateway, find_gateway, gateway_at
 
 
-def answering_gateways(settings: Settings) -> list[Gateway]:
+def answering_gateways(settings: Settings) -> list[LocalGateway]:
     """Those of this state folder. The standing one comes before those that `trimtab run` started."""
     standing = find_gateway(settings)
     others = (

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from trimtab.adapters.store.database import StoreError
-from trimtab.proxy.access.local import is_foreign
+from trimtab.proxy.access import is_foreign
 from trimtab.proxy.inspector.access import Access
 from trimtab.proxy.inspector.buffer import Buffer
 from trimtab.proxy.memory.schemas import explained
@@ -96,10 +96,10 @@ class _Inspector:
             if not self._access.admits(request.headers.get("x-trimtab-token", "")):
                 raise HTTPException(401, "This needs the inspector's token.")
             # Imported here because most gateways are never looked at.
-            from trimtab.proxy.inspector.views import Query, Views
+            from trimtab.proxy.inspector.views import PageQuery, Views
 
             views = Views(self._services, self._buffer)
-            return _json(getattr(views, name)(Query.model_validate(dict(request.query_params))))
+            return _json(getattr(views, name)(PageQuery.model_validate(dict(request.query_params))))
 
         return handle
 

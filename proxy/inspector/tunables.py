@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from trimtab.policies.mode import Mode
-from trimtab.proxy.catalog import Catalog
+from trimtab.proxy.configuration import Catalog
 from trimtab.proxy.settings import PREFIX, Settings, SettingsError, explain
 from trimtab.proxy.settings_file import edit_settings
 

@@ -23,7 +23,7 @@ STEPS = (1, 5, 15, 60, 300, 900, 3_600, 3 * 3_600, 12 * 3_600, DAY, 7 * DAY, 28 
 _WITHOUT_NUL = r"^[^\x00]*$"
 
 
-class Query(BaseModel):
+class PageQuery(BaseModel):
     days: float = Field(0, ge=0, le=36_500)  # 0 is all time
     utc_offset: int = Field(0, ge=-DAY, le=DAY)
     page: int = Field(0, ge=0, le=10**9)  # counted from the newest
@@ -41,11 +41,11 @@ class Views:
     def __init__(self, services: Services, buffer: Buffer) -> None:
         self._services, self._buffer = services, buffer
 
-    def pulse(self, query: Query) -> Record:
+    def pulse(self, query: PageQuery) -> Record:
         """Cheap enough to ask every few seconds."""
         return {"mode": self._services.configuration.mode, "latest": LedgerQueries(self._services.database).latest_id()}
 
-    def overview(self, query: Query) -> Record:
+    def overview(self, query: PageQuery) -> Record:
         ledger = LedgerQueries(self._services.database, time.time() - query.days * DAY if query.days else 0)
         totals = ledger.totals()
         listed = ledger.conversations(CONVERSATIONS + 1, query.page * CONVERSATIONS)
@@ -58,7 +58,7 @@ class Views:
             "more": len(listed) > CONVERSATIONS,
         }
 
-    def conversation(self, query: Query) -> Record:
+    def conversation(self, query: PageQuery) -> Record:
         ledger = LedgerQueries(self._services.database, conversation=query.conversation)
         if not (found := ledger.conversations(1)):
             raise HTTPException(404, "The ledger has no such conversation.")
@@ -79,12 +79,12 @@ class Views:
             "changes": [_listed(number, change) for number, change in changes.items()],
         }
 
-    def change(self, query: Query) -> Record:
+    def change(self, query: PageQuery) -> Record:
         if not (change := self._buffer.changes(query.conversation).get(query.id)):
             raise HTTPException(404, "This text has left the gateway's buffer.")
         return {"before": _redacted(change.before), "after": _redacted(change.after)}
 
-    def memories(self, query: Query) -> Record:
+    def memories(self, query: PageQuery) -> Record:
         """`id` is the entry that ended the last page."""
         memory = self._services.memory
         if query.search.strip():
@@ -98,13 +98,13 @@ class Views:
             "more": more,
         }
 
-    def memory(self, query: Query) -> Record:
+    def memory(self, query: PageQuery) -> Record:
         if not (detail := self._services.memory.detail(query.scope, query.id)):
             raise HTTPException(404, "Memory has no such entry.")
         related = {"sources": detail.sources, "links": detail.links, "history": detail.history}
         return described(detail.entry) | {name: list(map(described, entries)) for name, entries in related.items()}
 
-    def forget(self, query: Query) -> Record:
+    def forget(self, query: PageQuery) -> Record:
         return {"forgotten": self._services.memory.forget(query.scope, [query.id])}
 
     def _titled(self, record: Record) -> Record:

@@ -15,7 +15,7 @@ from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.memory.store import Store
 from trimtab.adapters.models.embedding import Embedder, LocalEmbedder, RemoteEmbedder
 from trimtab.adapters.store.database import StoreError
-from trimtab.policies.memory.intake import digest
+from trimtab.policies.memory.intake import entry_digest
 from trimtab.policies.memory.model import Filters
 from trimtab.policies.memory.options import MemoryOptions
 
@@ -44,7 +44,7 @@ def has_local_models(options: MemoryOptions) -> bool:
 class Dense:
     def __init__(self, store: Store, options: MemoryOptions, folder: Path) -> None:
         self.enabled = options.retriever != "bm25" and bool(options.embedding_url or has_local_models(options))
-        self.name = digest(options.embedding_model, str(options.embedding_url))[:12]
+        self.name = entry_digest(options.embedding_model, str(options.embedding_url))[:12]
         self._store = store
         self._options = options
         self._folder = folder

@@ -17,7 +17,7 @@ from trimtab.adapters.store.database import StoreError
 from trimtab.policies.helper import HelperError
 from trimtab.proxy.memory import transfer
 from trimtab.proxy.memory.dense import DenseError
-from trimtab.proxy.memory.schemas import MAX_ID, Addition, Body, Page, Question, Removal, described, explained
+from trimtab.proxy.memory.schemas import MAX_ID, AddRequest, Body, ForgetRequest, Page, Question, described, explained
 from trimtab.proxy.memory.service import Memory
 
 MAX_BODY_BYTES = 2 << 20
@@ -82,7 +82,7 @@ def memory_routes(memory: Memory, identify: Callable[[Request], Awaitable[Caller
 
 
 def _add(call: _Call) -> Any:
-    turns = Addition.model_validate(call.json()).turns
+    turns = AddRequest.model_validate(call.json()).turns
     added, complete = call.memory.add(call.space, turns, tenant=call.caller.tenant, label=call.caller.label)
     return {"ids": [entry.id for entry in added], "indexed": complete}
 
@@ -106,7 +106,7 @@ def _show(call: _Call) -> Any:
 
 
 def _forget(call: _Call) -> Any:
-    ids, scope = Removal.model_validate(call.json()).ids, [call.space]
+    ids, scope = ForgetRequest.model_validate(call.json()).ids, [call.space]
     return {"forgotten": call.memory.forget_all(scope) if ids is None else call.memory.forget(scope, ids)}
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, ValidationError, model_validator
 
 from trimtab.policies.memory.intake import storable
-from trimtab.policies.memory.model import Entry, Filters, Kind, Role, Turn
+from trimtab.policies.memory.model import Entry, Filters, Kind, MemoryTurn, Role
 from trimtab.policies.memory.options import Retriever
 
 MAX_MESSAGES = 1_000
@@ -35,7 +35,7 @@ class TextPart(BaseModel):
     text: str
 
 
-class Message(BaseModel):
+class PostedMessage(BaseModel):
     """A chat message. Further fields, such as its tool calls, are ignored."""
 
     role: Role | Literal["system", "developer"]
@@ -44,14 +44,14 @@ class Message(BaseModel):
     time: Moment | None = None
 
 
-class Addition(Body):
-    messages: list[Message] = Field(max_length=MAX_MESSAGES)
+class AddRequest(Body):
+    messages: list[PostedMessage] = Field(max_length=MAX_MESSAGES)
 
     @property
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[MemoryTurn]:
         """Instructions to a model are not something that happened."""
         return [
-            Turn(one.role, _text(one.content), one.name or "", one.time.timestamp() if one.time else None)
+            MemoryTurn(one.role, _text(one.content), one.name or "", one.time.timestamp() if one.time else None)
             for one in self.messages
             if one.role != "system" and one.role != "developer"
         ]
@@ -81,12 +81,12 @@ class Page(Filtered):
     before: int | None = Field(None, ge=1, le=MAX_ID)
 
 
-class Removal(Body):
+class ForgetRequest(Body):
     ids: list[EntryId] | None = Field(None, max_length=10_000)
     all: Literal[True] | None = None
 
     @model_validator(mode="after")
-    def _one_or_the_other(self) -> "Removal":
+    def _one_or_the_other(self) -> "ForgetRequest":
         if (self.ids is None) == (self.all is None):
             raise ValueError('give either "ids" or "all": true')
         return self

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from trimtab.adapters.memory.reader import Reader, StoredSpace
+from trimtab.adapters.memory.reader import MemoryReader, StoredSpace
 from trimtab.adapters.memory.store import Store
 from trimtab.policies.memory import cues, ranking
 from trimtab.policies.memory.block import without_blocks
 from trimtab.policies.memory.evolution import Neighbour
 from trimtab.policies.memory.intake import storable
+from trimtab.policies.memory.keywords import overlap, rarity, terms
 from trimtab.policies.memory.model import ANY, Entry, Filters, Hit
 from trimtab.policies.memory.options import MemoryOptions, Retriever
 from trimtab.policies.memory.ranking import Candidate, Query
 from trimtab.policies.memory.segmentation import cosine
-from trimtab.policies.memory.terms import overlap, rarity, terms
 from trimtab.proxy.memory.dense import Dense
 
 QUERY_CHARACTERS = 8_000
@@ -81,14 +81,14 @@ def _ends(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
 
 
-def _by_keywords(reader: Reader, wanted: Sequence[str], limit: int) -> tuple[dict[str, float], list[int]]:
+def _by_keywords(reader: MemoryReader, wanted: Sequence[str], limit: int) -> tuple[dict[str, float], list[int]]:
     holders = reader.holders(wanted)
     total = sum(space.entries for space in reader.spaces)
     rarities = {term: rarity(count, total) for term, count in holders.items()}
     return rarities, reader.matching(holders, rarities, limit)
 
 
-def _around(reader: Reader, candidates: Sequence[Candidate], seeds: set[int]) -> list[Candidate]:
+def _around(reader: MemoryReader, candidates: Sequence[Candidate], seeds: set[int]) -> list[Candidate]:
     """The turns just before and after the seeds, on the same day."""
     turns = [candidate.entry for candidate in candidates if candidate.entry.position]
     near = {
@@ -99,7 +99,7 @@ def _around(reader: Reader, candidates: Sequence[Candidate], seeds: set[int]) ->
     return [one for one in found if (one.entry.space, one.entry.position, one.entry.day) in near]
 
 
-def _leads(reader: Reader, hits: Sequence[Hit], follow_links: bool) -> list[tuple[int, Entry]]:
+def _leads(reader: MemoryReader, hits: Sequence[Hit], follow_links: bool) -> list[tuple[int, Entry]]:
     """What the best hits link to, and what corrects any hit."""
     pairs = reader.edges("link", (hit.entry.id for hit in hits[:WITH_LINKS])) if follow_links and hits else []
     pairs += [(hit.entry.id, hit.entry.superseded_by) for hit in hits if hit.entry.superseded_by]

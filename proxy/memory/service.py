@@ -13,13 +13,13 @@ from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.memory.store import Store
 from trimtab.adapters.memory.writer import analysed
 from trimtab.adapters.store.database import Database, StoreError
+from trimtab.policies.conversation import CountTokens
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.memory.block import pack
-from trimtab.policies.memory.intake import digest, entries_of, one_line
-from trimtab.policies.memory.model import ANY, Detail, Entry, Filters, Hit, Recollection, Scope, Space, Turn
+from trimtab.policies.memory.intake import entries_of, entry_digest, one_line
+from trimtab.policies.memory.model import ANY, Detail, Entry, Filters, Hit, MemoryTurn, Recollection, Scope, Space
 from trimtab.policies.memory.options import MemoryOptions, Retriever
 from trimtab.policies.memory.segmentation import worth_extracting
-from trimtab.policies.tokens import CountTokens
 from trimtab.proxy.memory.dense import Dense
 from trimtab.proxy.memory.search import Search
 from trimtab.proxy.memory.stages import Stages
@@ -68,7 +68,7 @@ class Memory:
         self._dense.close()
 
     def remember(
-        self, space: str, turns: Sequence[Turn], *, tenant: str = "", label: str = "", task: str | None = None
+        self, space: str, turns: Sequence[MemoryTurn], *, tenant: str = "", label: str = "", task: str | None = None
     ) -> None:
         """Store turns that left a prompt. `task` is the objective, if they are a whole finished task."""
         stored = self.store.open_space(space, tenant, label)
@@ -78,7 +78,9 @@ class Memory:
             self._queue_task(stored, one_line(task, OBJECTIVE_CHARACTERS), parts)
         self._worker.wake()
 
-    def add(self, space: str, turns: Sequence[Turn], *, tenant: str = "", label: str = "") -> tuple[list[Entry], bool]:
+    def add(
+        self, space: str, turns: Sequence[MemoryTurn], *, tenant: str = "", label: str = ""
+    ) -> tuple[list[Entry], bool]:
         """Store turns at a user's request. Gives the new entries, and whether every retriever in use can find them."""
         stored = self.store.open_space(space, tenant, label)
         parts = list(entries_of(turns, time.time()))
@@ -198,7 +200,7 @@ class Memory:
 
     def _queue_task(self, space: StoredSpace, objective: str, turns: Sequence[Sequence[Entry]]) -> None:
         steps = {entry.digest: entry for parts in turns for entry in worth_extracting(parts)}
-        identity = digest("procedure", *steps)
+        identity = entry_digest("procedure", *steps)
         ids = self._ids_of(space, list(steps.values()))
         with self.store.write(space) as writer:
             if len(ids) == len(steps) and not writer.known([identity]):

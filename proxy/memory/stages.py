@@ -10,15 +10,15 @@ from functools import cached_property
 from trimtab.adapters.memory.queue import Job, Lease, Queue, Stage
 from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.memory.store import Store
-from trimtab.adapters.memory.writer import StaleWorkError, Writer, analysed
+from trimtab.adapters.memory.writer import MemoryWriter, StaleWorkError, analysed
 from trimtab.adapters.models.prose import load_prose_compressor
+from trimtab.policies.conversation import CountTokens
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.memory import evolution, extraction, segmentation
 from trimtab.policies.memory.extraction import Derived
 from trimtab.policies.memory.model import STATEMENTS, Entry, Filters
 from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.prose import ProseOptions
-from trimtab.policies.tokens import CountTokens
 from trimtab.proxy.memory.dense import BATCH, Dense, has_local_models
 from trimtab.proxy.memory.search import Search
 
@@ -216,7 +216,7 @@ class Stages:
             writer.finish("summarise", step.ids, related)
             _keep(writer, found)
 
-    def _keep_statements(self, writer: Writer, found: Sequence[Derived]) -> list[int]:
+    def _keep_statements(self, writer: MemoryWriter, found: Sequence[Derived]) -> list[int]:
         ids = _keep(writer, found)
         writer.enqueue("link", ids)
         writer.enqueue("update", ids)
@@ -248,7 +248,7 @@ class Stages:
             return None
 
 
-def _keep(writer: Writer, found: Sequence[Derived]) -> list[int]:
+def _keep(writer: MemoryWriter, found: Sequence[Derived]) -> list[int]:
     sources = {derived.entry.digest: derived.sources for derived in found}
     added = writer.add(analysed(derived.entry for derived in found))
     writer.connect("source", ((entry.id, source) for entry in added for source in sources[entry.digest]))

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from trimtab.adapters.memory.reader import EdgeKind, StoredSpace
 from trimtab.adapters.memory.store import Store
 from trimtab.adapters.memory.writer import analysed
-from trimtab.policies.memory.intake import digest, one_line, storable
+from trimtab.policies.memory.intake import entry_digest, one_line, storable
 from trimtab.policies.memory.model import Entry, Kind, Role, Scope
 from trimtab.policies.redaction import redact
 from trimtab.proxy.memory.schemas import Body, EntryId, Moment, Name, described, explained
@@ -68,7 +68,7 @@ class Record(Body):
             context=" ".join(context.split()),
             part=self.part,
             hits=self.hits,
-            digest=self.digest or digest(self.kind, self.role, self.speaker, text, said),
+            digest=self.digest or entry_digest(self.kind, self.role, self.speaker, text, said),
         )
 
 

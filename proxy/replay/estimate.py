@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trimtab.adapters.logs.sources import NoConversationError
+from trimtab.adapters.agents.log_sources import NoConversationError
 from trimtab.policies.provider import Rules
 from trimtab.policies.replay.simulation import Charge, Replayed
 from trimtab.proxy.replay.running import Result

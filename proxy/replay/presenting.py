@@ -7,17 +7,17 @@ from rich.table import Table
 
 from trimtab.adapters.store.ledger import Money
 from trimtab.policies.provider import Rules
-from trimtab.policies.replay.alternatives import STEPS_AFTER_SUMMARY, SUMMARY_TOKENS
-from trimtab.proxy.catalog import MODE_NAMES
+from trimtab.policies.replay.strategies import STEPS_AFTER_SUMMARY, SUMMARY_TOKENS
+from trimtab.proxy.configuration import MODE_NAMES
 from trimtab.proxy.replay.estimate import STAND_IN_DOLLARS, Estimate, dollars_of
-from trimtab.proxy.replay.running import COMPRESSION, DIRECT, KEEP_LAST, SUMMARY, Job
-from trimtab.proxy.reporting import amount
+from trimtab.proxy.replay.running import COMPRESSION, DIRECT, KEEP_LAST, SUMMARY, ReplayJob
+from trimtab.proxy.reports import amount
 
 Json = dict[str, Any]
 LISTED_FILES = 10
 
 
-def as_json(estimate: Estimate, job: Job, sample: bool) -> Json:
+def as_json(estimate: Estimate, job: ReplayJob, sample: bool) -> Json:
     labels = {
         DIRECT: "no gateway",
         KEEP_LAST: f"keep last {job.keep_last}",
@@ -94,7 +94,7 @@ def _assumptions(estimate: Estimate, sample: bool) -> list[str]:
     return notes
 
 
-def _about_alternatives(job: Job) -> list[str]:
+def _about_alternatives(job: ReplayJob) -> list[str]:
     return [
         "The alternatives are simulated, with the best possible cache and the same charge for a recall. Keep last "
         f"masks all but {job.keep_last} tool results on every request. Summary pays for one call and keeps "

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from multiprocessing import get_context
 
-from trimtab.adapters.logs.base import LogError
-from trimtab.adapters.logs.sources import NoConversationError, Source, read_log
+from trimtab.adapters.agents.log_sources import NoConversationError, Source, read_log
+from trimtab.adapters.agents.logs import LogError
 from trimtab.policies.provider import Rules
-from trimtab.policies.replay.alternatives import Compression, KeepLast, Summary
 from trimtab.policies.replay.sample import sample_session
 from trimtab.policies.replay.simulation import Replayed, Simulation
-from trimtab.policies.replay.strategies import Direct, Gateway, Strategy
-from trimtab.proxy.catalog import Catalog
+from trimtab.policies.replay.strategies import Compression, Direct, KeepLast, Strategy, Summarization, ThroughGateway
+from trimtab.proxy.configuration import Catalog
 from trimtab.proxy.settings import Settings
 
 DIRECT, KEEP_LAST, SUMMARY, COMPRESSION = "direct", "keep_last", "summary", "compression"
@@ -35,7 +34,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Job:
+class ReplayJob:
     settings: Settings
     model: str | None
     compare: bool
@@ -45,9 +44,9 @@ class Job:
     def simulation(self) -> Simulation:
         catalog = Catalog(self.settings)
         strategies: dict[str, Strategy] = {DIRECT: Direct()}
-        strategies |= {name: Gateway(mode) for name, mode in catalog.modes.items()}
+        strategies |= {name: ThroughGateway(mode) for name, mode in catalog.modes.items()}
         if self.compare:
-            strategies |= {KEEP_LAST: KeepLast(self.keep_last), SUMMARY: Summary(self.summary_at)}
+            strategies |= {KEEP_LAST: KeepLast(self.keep_last), SUMMARY: Summarization(self.summary_at)}
             strategies[COMPRESSION] = Compression()
 
         @cache

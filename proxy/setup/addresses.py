@@ -4,10 +4,10 @@ from urllib.parse import urlsplit
 
 from pydantic import HttpUrl, ValidationError
 
-from trimtab.adapters.hosts.host import Api
+from trimtab.adapters.agents.base import Api
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.gateway import SetupError
-from trimtab.proxy.upstream.routing import join
+from trimtab.proxy.upstream import join
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 

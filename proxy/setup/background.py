@@ -6,7 +6,7 @@ from contextlib import suppress
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.gateway import (
     START_SECONDS,
-    Gateway,
+    LocalGateway,
     SetupError,
     configured_url,
     find_gateway,
@@ -23,7 +23,7 @@ def active_service(settings: Settings) -> Service | None:
     return service if service.installed() and service.available() else None
 
 
-def start(settings: Settings, flags: Mapping[str, str]) -> Gateway:
+def start(settings: Settings, flags: Mapping[str, str]) -> LocalGateway:
     service = active_service(settings)
     if not service:
         return start_in_background(settings, flags)
@@ -43,7 +43,7 @@ def stop(settings: Settings) -> bool:
     return was_running
 
 
-def move(settings: Settings) -> Gateway:
+def move(settings: Settings) -> LocalGateway:
     """Start at the configured address. A gateway at another one stops only once that address has proved usable."""
     former = find_gateway(settings)
     gateway = start_in_background(settings, {})
@@ -55,7 +55,7 @@ def move(settings: Settings) -> Gateway:
     return start(settings, {})
 
 
-def start_as_service(settings: Settings) -> Gateway:
+def start_as_service(settings: Settings) -> LocalGateway:
     """The service takes over from a gateway that is already running."""
     # A plain start fails at once and with its reason, where a service would retry in silence.
     if not gateway_at(settings, configured_url(settings)):

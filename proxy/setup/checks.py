@@ -10,16 +10,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from trimtab.adapters.hosts.files import HostError
-from trimtab.adapters.hosts.known import HOSTS
+from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.files import ConfigError
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.ledger import Ledger
 from trimtab.proxy.registry import running_gateways
-from trimtab.proxy.reporting import summary_line
+from trimtab.proxy.reports import summary_line
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.addresses import shown
 from trimtab.proxy.setup.background import active_service
-from trimtab.proxy.setup.gateway import Gateway, configured_url, gateway_at
+from trimtab.proxy.setup.gateway import LocalGateway, configured_url, gateway_at
 from trimtab.proxy.setup.installs import Receipt, needs_access_key, receipts
 
 RECENT_SECONDS = 24 * 3600
@@ -36,7 +36,7 @@ class Check:
     fix: str = ""
 
 
-def gateway_checks(settings: Settings, gateway: Gateway | None) -> Iterator[Check]:
+def gateway_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator[Check]:
     for other in running_gateways(settings.state_dir):
         if not (gateway and gateway.health.pid == other.pid) and gateway_at(settings, other.url):
             yield Check("note", "gateway", f"one from `run` or `serve` is at {other.url} (process {other.pid})")
@@ -55,18 +55,18 @@ def gateway_checks(settings: Settings, gateway: Gateway | None) -> Iterator[Chec
         yield _store_failure(settings, f"the gateway cannot use it, and saves nothing: {health.store}")
 
 
-def agent_checks(settings: Settings, gateway: Gateway | None) -> Iterator[Check]:
+def agent_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator[Check]:
     installed = receipts(settings)
     for receipt in installed:
         try:
             yield from _install_checks(settings, receipt, gateway.url if gateway else configured_url(settings))
-        except HostError as error:
+        except ConfigError as error:
             yield Check("FAIL", receipt.route, str(error), f"correct that, or `trimtab uninstall {receipt.host}`")
     if installed and needs_access_key(settings):
         finding = "the gateway asks for access keys, and installed agents send none"
         yield Check("FAIL", "agents", finding, f"set require_keys = false in {settings.file}, then `{RESTART}`")
     if not installed:
-        yield Check("note", "agents", "none is installed", f"trimtab install {'|'.join(HOSTS)}")
+        yield Check("note", "agents", "none is installed", f"trimtab install {'|'.join(AGENTS)}")
 
 
 def usage_checks(settings: Settings, thorough: bool) -> Iterator[Check]:
@@ -111,7 +111,7 @@ def model_checks(settings: Settings) -> Iterator[Check]:
             yield Check("note", "models", f"{model} will be downloaded when first needed", f"hf download {model}")
 
 
-def proxy_checks(gateway: Gateway | None) -> Iterator[Check]:
+def proxy_checks(gateway: LocalGateway | None) -> Iterator[Check]:
     variables = {name.lower(): value for name, value in os.environ.items()}
     exempt = [name.strip() for name in variables.get("no_proxy", "").split(",")]
     if gateway and (variables.get("http_proxy") or variables.get("all_proxy")) and not {"*", "127.0.0.1"} & {*exempt}:

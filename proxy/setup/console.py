@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import click
 
-from trimtab.adapters.hosts.files import HostError
+from trimtab.adapters.files import ConfigError
 from trimtab.proxy.cli.options import FLAGS
 from trimtab.proxy.setup.gateway import SetupError
 
@@ -16,7 +16,7 @@ LOCATION_FLAGS = ("state_dir", "config")
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except (HostError, SetupError, OSError) as error:
+    except (ConfigError, SetupError, OSError) as error:
         raise click.ClickException(str(error)) from error
 
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 import httpx2
 import msgspec
 
-from trimtab.adapters.hosts import files
+from trimtab.adapters import files
 from trimtab.proxy.registry import running_gateways
 from trimtab.proxy.settings import PREFIX, Settings
 
@@ -44,7 +44,7 @@ class Health:
 
 
 @dataclass(frozen=True)
-class Gateway:
+class LocalGateway:
     url: str
     health: Health
 
@@ -78,7 +78,7 @@ def last_lines(log: Path) -> str:
     return "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
 
 
-def gateway_at(settings: Settings, url: str) -> Gateway | None:
+def gateway_at(settings: Settings, url: str) -> LocalGateway | None:
     """The gateway of this state folder that answers there. Nothing is sent to an address that it did not record."""
     pids = {entry.pid for entry in running_gateways(settings.state_dir) if _port(entry.url) == _port(url)}
     if not pids:
@@ -88,16 +88,16 @@ def gateway_at(settings: Settings, url: str) -> Gateway | None:
         health = msgspec.json.decode(answer.content, type=Health)
     except (httpx2.HTTPError, msgspec.DecodeError):
         return None
-    return Gateway(url, health) if health.service == "trimtab" and health.pid in pids else None
+    return LocalGateway(url, health) if health.service == "trimtab" and health.pid in pids else None
 
 
-def find_gateway(settings: Settings) -> Gateway | None:
+def find_gateway(settings: Settings) -> LocalGateway | None:
     """The one at the configured address, or else the one that `start` put elsewhere."""
     started = files.read(_address_file(settings))
     return gateway_at(settings, configured_url(settings)) or (gateway_at(settings, started) if started else None)
 
 
-def start_in_background(settings: Settings, flags: Mapping[str, str]) -> Gateway:
+def start_in_background(settings: Settings, flags: Mapping[str, str]) -> LocalGateway:
     process = _spawn(settings, PROGRAM, flags, log_file(settings), subprocess.DEVNULL)
     gateway = _listening(settings, process, log_file(settings))
     files.write(_address_file(settings), gateway.url)
@@ -105,7 +105,7 @@ def start_in_background(settings: Settings, flags: Mapping[str, str]) -> Gateway
 
 
 @contextmanager
-def private_gateway(settings: Settings, flags: Mapping[str, str], log: Path) -> Iterator[Gateway]:
+def private_gateway(settings: Settings, flags: Mapping[str, str], log: Path) -> Iterator[LocalGateway]:
     """A gateway that ends with the block, or with this process however that ends."""
     program = [sys.executable, "-P", "-m", f"{__package__}.tethered"]
     with _spawn(settings, program, flags, log, subprocess.PIPE) as process:
@@ -115,7 +115,7 @@ def private_gateway(settings: Settings, flags: Mapping[str, str], log: Path) -> 
             _end(process)
 
 
-def stop_gateway(settings: Settings, gateway: Gateway) -> None:
+def stop_gateway(settings: Settings, gateway: LocalGateway) -> None:
     pid = gateway.health.pid
     try:
         os.kill(pid, signal.SIGTERM)
@@ -154,8 +154,8 @@ def _spawn(
         raise SetupError(f"cannot start the gateway: {error}") from error
 
 
-def _listening(settings: Settings, process: subprocess.Popen[bytes], log: Path) -> Gateway:
-    def look() -> Gateway | None:
+def _listening(settings: Settings, process: subprocess.Popen[bytes], log: Path) -> LocalGateway:
+    def look() -> LocalGateway | None:
         if process.poll() is not None:
             raise SetupError(f"the gateway did not start:\n{last_lines(log)}")
         urls = [entry.url for entry in running_gateways(settings.state_dir) if entry.pid == process.pid]

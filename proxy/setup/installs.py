@@ -11,13 +11,12 @@ import msgspec
 import tomlkit
 from pydantic import HttpUrl
 
-from trimtab.adapters.hosts import files
-from trimtab.adapters.hosts.edits import Document, Undo, digest
-from trimtab.adapters.hosts.host import Host
-from trimtab.adapters.hosts.known import HOSTS
-from trimtab.adapters.hosts.skill import skill_file, skill_text
+from trimtab.adapters import files
+from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.agents.base import Agent, skill_file, skill_text
+from trimtab.adapters.agents.edits import ConfigFile, Undo, text_digest
 from trimtab.adapters.store.database import Database
-from trimtab.proxy.access.keyring import Keyring
+from trimtab.proxy.access import Keyring
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.settings_file import edit_settings
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
@@ -33,16 +32,16 @@ class Receipt:
     undo: Undo
     skill_digest: str
 
-    def agent(self) -> Host:
+    def agent(self) -> Agent:
         """The installed one, which need not be the one that this shell's variables select."""
-        return HOSTS[self.host](os.environ | self.location)
+        return AGENTS[self.host](os.environ | self.location)
 
 
 @dataclass(frozen=True)
-class Plan:
-    host: Host
-    before: Document
-    after: Document
+class Installation:
+    host: Agent
+    before: ConfigFile
+    after: ConfigFile
     upstream: str
     receipt: Receipt
     skill: str | None
@@ -58,12 +57,12 @@ def receipts(settings: Settings) -> list[Receipt]:
     return found
 
 
-def receipt_for(settings: Settings, host: Host) -> Receipt | None:
+def receipt_for(settings: Settings, host: Agent) -> Receipt | None:
     file = host.config_file.resolve()
     return next((receipt for receipt in receipts(settings) if receipt.agent().config_file.resolve() == file), None)
 
 
-def plan_install(settings: Settings, host: Host, typed_upstream: str | None) -> Plan:
+def plan_install(settings: Settings, host: Agent, typed_upstream: str | None) -> Installation:
     """Changes nothing. An earlier install that still holds is left as it is."""
     before = host.document()
     earlier = receipt_for(settings, host)
@@ -86,11 +85,11 @@ def plan_install(settings: Settings, host: Host, typed_upstream: str | None) -> 
     else:
         after, undo = original.changed(host.redirect(config, url, upstream))
     skill = skill_text(PROGRAM, location_flags(settings))
-    receipt = Receipt(host.name, host.location, route, url, undo, digest(skill))
-    return Plan(host, before, after, upstream, receipt, skill if _skill_is_ours(host, earlier) else None)
+    receipt = Receipt(host.name, host.location, route, url, undo, text_digest(skill))
+    return Installation(host, before, after, upstream, receipt, skill if _skill_is_ours(host, earlier) else None)
 
 
-def save_route(settings: Settings, plan: Plan) -> None:
+def save_route(settings: Settings, plan: Installation) -> None:
     def change(document: tomlkit.TOMLDocument) -> None:
         # However the address was given, the next start has to use it too.
         for name in ("host", "port"):
@@ -105,7 +104,7 @@ def save_route(settings: Settings, plan: Plan) -> None:
     edit_settings(settings.file, change)
 
 
-def apply(settings: Settings, plan: Plan) -> None:
+def apply(settings: Settings, plan: Installation) -> None:
     if plan.host.document() != plan.before:
         raise SetupError(f"{plan.before.file} changed just now; run the command again")
     # The receipt comes first, so that no change is ever without one.
@@ -114,14 +113,14 @@ def apply(settings: Settings, plan: Plan) -> None:
     files.put(record, msgspec.json.encode(plan.receipt).decode())
     try:
         plan.after.save()
-    except files.HostError:
+    except files.ConfigError:
         files.put(record, earlier)
         raise
     if plan.skill:
         files.put(skill_file(plan.host), plan.skill)
 
 
-def undo_install(settings: Settings, host: Host, receipt: Receipt, restored: Document) -> None:
+def undo_install(settings: Settings, host: Agent, receipt: Receipt, restored: ConfigFile) -> None:
     restored.save()
     if _skill_is_ours(host, receipt):
         skill = skill_file(host)
@@ -149,12 +148,12 @@ def local_user(settings: Settings) -> str:
         return "local"
 
 
-def _skill_is_ours(host: Host, receipt: Receipt | None) -> bool:
+def _skill_is_ours(host: Agent, receipt: Receipt | None) -> bool:
     text = files.read(skill_file(host))
-    return text is None or (receipt is not None and digest(text) == receipt.skill_digest)
+    return text is None or (receipt is not None and text_digest(text) == receipt.skill_digest)
 
 
-def _free_route(settings: Settings, host: Host) -> str:
+def _free_route(settings: Settings, host: Agent) -> str:
     taken = {*settings.routes, *(receipt.route for receipt in receipts(settings))}
     names = itertools.chain([host.name], (f"{host.name}-{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)

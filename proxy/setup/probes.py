@@ -8,12 +8,12 @@ from typing import Any
 
 import httpx2
 
-from trimtab.adapters.hosts.edits import lookup, text_at
-from trimtab.adapters.hosts.files import HostError
-from trimtab.adapters.hosts.host import Provider, bearer
+from trimtab.adapters.agents.base import Provider, bearer
+from trimtab.adapters.agents.edits import lookup, text_at
+from trimtab.adapters.files import ConfigError
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.checks import RESTART, Check, unreported_cache
-from trimtab.proxy.setup.gateway import Gateway
+from trimtab.proxy.setup.gateway import LocalGateway
 from trimtab.proxy.setup.installs import needs_access_key, receipts
 
 REACH_SECONDS = 15
@@ -34,7 +34,7 @@ _CACHED_TOKENS = (
 )
 
 
-def upstream_checks(settings: Settings, gateway: Gateway, ping: bool, model: str | None) -> Iterator[Check]:
+def upstream_checks(settings: Settings, gateway: LocalGateway, ping: bool, model: str | None) -> Iterator[Check]:
     if needs_access_key(settings):
         yield Check("note", "upstream", "not checked, because the gateway asks for an access key")
         return
@@ -49,13 +49,13 @@ def upstream_checks(settings: Settings, gateway: Gateway, ping: bool, model: str
                 yield _unreachable(name, f"no answer through the gateway: {type(error).__name__}")
 
 
-def _ways_in(settings: Settings, gateway: Gateway) -> dict[str, Provider]:
+def _ways_in(settings: Settings, gateway: LocalGateway) -> dict[str, Provider]:
     """Each way has only the key that is sent that way in normal use."""
     ways = {}
     installed = receipts(settings)
     for receipt in installed:
         # An install that does not hold has been reported already.
-        with suppress(HostError):
+        with suppress(ConfigError):
             host = receipt.agent()
             provider = host.provider(host.document().load())
             if provider.base_url.startswith(f"{gateway.url}/via/") and receipt.route in settings.routes:

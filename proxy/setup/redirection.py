@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from trimtab.adapters.hosts.host import Api, Launch
-from trimtab.adapters.hosts.known import HOSTS
+from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.agents.base import Api, Launch
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
 from trimtab.proxy.setup.gateway import SetupError
-from trimtab.proxy.upstream.routing import base_url_for
+from trimtab.proxy.upstream import base_url_for
 
 AGENT_ROUTE = "run"
 
@@ -67,7 +67,7 @@ def redirection(settings: Settings, flags: Mapping[str, str], command: list[str]
 
 
 def _launch(command: list[str]) -> Launch | None:
-    for host in HOSTS.values():
+    for host in AGENTS.values():
         if host.program == Path(command[0]).stem:
             return host(os.environ).launch(command[1:])
     return None

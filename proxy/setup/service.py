@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trimtab.adapters.hosts import files
-from trimtab.adapters.hosts.edits import digest
+from trimtab.adapters import files
+from trimtab.adapters.agents.edits import text_digest
 from trimtab.proxy.settings import PREFIX, Settings
 from trimtab.proxy.setup.gateway import PROGRAM, SetupError, location_flags, log_file
 
@@ -41,7 +41,7 @@ class Service(ABC):
         self._settings = settings
         folder = settings.state_dir.absolute()
         usual = folder == Settings.model_construct().state_dir
-        self.name = "trimtab" if usual else f"trimtab-{digest(str(folder))[:8]}"
+        self.name = "trimtab" if usual else f"trimtab-{text_digest(str(folder))[:8]}"
 
     @property
     @abstractmethod

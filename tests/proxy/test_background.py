@@ -8,9 +8,9 @@ from tests.support.gateway import eventually
 from tests.support.tasks import do_task
 from tests.support.upstream import Raw, Upstream, error
 from tests.support.wire import Say
-from trimtab.policies.lifecycle.judging import summaries_pay
 from trimtab.policies.markers import refs_in
 from trimtab.policies.provider import Rules
+from trimtab.policies.rewrite.judging import summaries_pay
 from trimtab.proxy import background
 
 PROSE = "The harbour was quiet in the morning, and the boats lay still while the people slowly came down to work. " * 40

@@ -10,7 +10,7 @@ from tests.support.gateway import eventually
 from trimtab.adapters.store import retention
 from trimtab.adapters.store.decisions import decisions, exchanges
 from trimtab.adapters.store.ledger import Row
-from trimtab.policies.memory.model import Turn
+from trimtab.policies.memory.model import MemoryTurn
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import load_settings
 from trimtab.proxy.sweeper import DAY, SWEEP_SECONDS, Sweeper
@@ -90,7 +90,7 @@ def test_the_ledger_keeps_its_newest_rows(store, monkeypatch, ages, kept):
 
 
 def test_memories_stay(store):
-    store.services.memory.add("space", [Turn("user", "The safe opens with 4711.")])
+    store.services.memory.add("space", [MemoryTurn("user", "The safe opens with 4711.")])
 
     store.sweep(time.time() + 10_000 * DAY)
 

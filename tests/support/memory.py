@@ -14,9 +14,9 @@ import sqlalchemy as sql
 
 from trimtab.adapters.models.helper import OpenAIHelper
 from trimtab.adapters.store.database import Database
+from trimtab.policies.conversation import estimate_tokens
+from trimtab.policies.memory.keywords import terms
 from trimtab.policies.memory.options import MemoryOptions
-from trimtab.policies.memory.terms import terms
-from trimtab.policies.tokens import estimate_tokens
 from trimtab.proxy.memory.service import Memory
 
 needs_ml = pytest.mark.skipif(find_spec("sentence_transformers") is None, reason="needs the `ml` extra")

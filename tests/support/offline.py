@@ -6,7 +6,7 @@ import httpx2
 
 from tests.support.gateway import OFFLINE
 from tests.support.upstream import Received
-from trimtab.adapters.dialects.registry import DIALECTS
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.proxy.gateway.call import Call
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.services import Services

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tests.support import wire
 from tests.support.mutation import mutated
 from tests.support.wire import Say
-from trimtab.adapters.dialects.registry import DIALECTS
-from trimtab.adapters.dialects.reply import Watch
-from trimtab.adapters.dialects.sse import Decoder, Event
+from trimtab.adapters.dialects import DIALECTS
+from trimtab.adapters.dialects.reply import CallFilter
+from trimtab.adapters.dialects.stream import Decoder, Event
 from trimtab.policies.markers import RECALL_TOOL
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
@@ -19,7 +19,7 @@ STREAMS = {name: wire.events(name, wire.reply(name, MIXED, [], 10, 0)) for name 
 
 
 def reply_for(dialect, holds=False):
-    return DIALECTS[wire.PATHS[dialect]].reply({}.get, Watch(lambda name, arguments: name == RECALL_TOOL, holds))
+    return DIALECTS[wire.PATHS[dialect]].reply({}.get, CallFilter(lambda name, arguments: name == RECALL_TOOL, holds))
 
 
 def relayed(reply, chunks):

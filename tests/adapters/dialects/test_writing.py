@@ -6,7 +6,7 @@ from tests.support import wire
 from tests.support.agent import Agent, output
 from tests.support.mutation import mutated
 from tests.support.wire import Say
-from trimtab.adapters.dialects.registry import DIALECTS
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.proxy.gateway.call import Call
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))

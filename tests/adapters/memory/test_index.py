@@ -8,7 +8,7 @@ from qdrant_client import QdrantClient
 
 from trimtab.adapters.memory import remote
 from trimtab.adapters.memory.embedded import EmbeddedIndex
-from trimtab.adapters.memory.index import Changes, Point
+from trimtab.adapters.memory.index import IndexChanges, Point
 from trimtab.policies.memory.model import ANY, Filters
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
@@ -34,8 +34,8 @@ def index(request, tmp_path):
         request.addfinalizer(lambda: remote.connect(url, None).delete_collection(remote.PREFIX + name))
     else:
         pytest.skip("TEST_QDRANT_URL names no server")
-    index.apply(ANA, Changes(4, POINTS, []))
-    index.apply(BO, Changes(1, [Point(9, EAST, 100.0, "bo", "message", "turn")], []))
+    index.apply(ANA, IndexChanges(4, POINTS, []))
+    index.apply(BO, IndexChanges(1, [Point(9, EAST, 100.0, "bo", "message", "turn")], []))
     yield index
     index.close()
 
@@ -61,8 +61,8 @@ def test_filters(index, filters, wanted):
 
 def test_changes_replace_remove_and_advance_the_version(index):
     assert index.versions([ANA, BO, 5]) == {ANA: 4, BO: 1}
-    index.apply(ANA, Changes(5, [Point(3, EAST, 300.0, "ana", "event", "summary")], [1, 9, 42]))
-    index.apply(ANA, Changes(6, [], []))
+    index.apply(ANA, IndexChanges(5, [Point(3, EAST, 300.0, "ana", "event", "summary")], [1, 9, 42]))
+    index.apply(ANA, IndexChanges(6, [], []))
     assert list(index.search([ANA], EAST, ANY, 10)) == [3, 2]
     assert list(index.search([BO], EAST, ANY, 10)) == [9]
     assert index.versions([ANA]) == {ANA: 6}
@@ -70,7 +70,7 @@ def test_changes_replace_remove_and_advance_the_version(index):
 
 def test_an_embedded_index_keeps_its_points_and_can_be_opened_twice(tmp_path):
     first, second = EmbeddedIndex(tmp_path, "model", 2), EmbeddedIndex(tmp_path, "model", 2)
-    first.apply(ANA, Changes(1, POINTS, []))
+    first.apply(ANA, IndexChanges(1, POINTS, []))
     assert second.versions([ANA]) == {}
     first.close()
     second.close()
@@ -83,7 +83,7 @@ def test_an_embedded_index_refuses_to_work_on_a_full_disk(tmp_path, monkeypatch)
     index = EmbeddedIndex(tmp_path, "model", 2)
     monkeypatch.setattr("trimtab.adapters.memory.embedded.LEAST_FREE_BYTES", 2**70)
     with pytest.raises(OSError, match="disk space"):
-        index.apply(ANA, Changes(1, POINTS, []))
+        index.apply(ANA, IndexChanges(1, POINTS, []))
     index.close()
 
 
@@ -91,6 +91,6 @@ def test_erasing_reaches_the_collections_of_earlier_models():
     client = QdrantClient(":memory:")
     indexes = [remote.RemoteIndex(client, name, 2) for name in ("old", "new")]
     for index in indexes:
-        index.apply(ANA, Changes(1, POINTS, []))
+        index.apply(ANA, IndexChanges(1, POINTS, []))
     remote.erase_everywhere(client, ANA, [1, 2])
     assert [list(index.search([ANA], EAST, ANY, 10)) for index in indexes] == [[3], [3]]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.policies.prose.article import PARAGRAPHS, PROTECTED, article
+from tests.support.article import PARAGRAPHS, PROTECTED, article
 from trimtab.adapters.models import ml_installed
 from trimtab.adapters.models.prose import load_prose_compressor
 from trimtab.policies.prose import ProseOptions

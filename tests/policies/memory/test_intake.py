@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 from trimtab.policies.memory.intake import PART_CHARACTERS, entries_of
-from trimtab.policies.memory.model import Turn
+from trimtab.policies.memory.model import MemoryTurn
 
 
 def digests(*turns, now=0):
@@ -12,17 +12,17 @@ def digests(*turns, now=0):
 @given(some.lists(some.sampled_from(["word ", "\n", "x" * 500, "。", "Done. "]), max_size=40))
 def test_the_parts_of_a_turn_are_bounded_and_add_up_to_it(pieces):
     text = f"<{''.join(pieces)}>"
-    (parts,) = entries_of([Turn("user", text)], 0)
+    (parts,) = entries_of([MemoryTurn("user", text)], 0)
     assert "".join(part.text for part in parts) == text
     assert all(0 < len(part.text) <= PART_CHARACTERS for part in parts)
 
 
 def test_later_parts_of_output_name_their_call():
-    (parts,) = entries_of([Turn("tool", "read(app.py)\n" + "line\n" * 300)], 0)
+    (parts,) = entries_of([MemoryTurn("tool", "read(app.py)\n" + "line\n" * 300)], 0)
     assert [part.context for part in parts] == ["", "read(app.py)"]
 
 
 def test_identity_ignores_the_time_of_storing_but_not_a_repetition_by_a_person():
-    tabs, output = Turn("user", "Use tabs."), Turn("tool", "ok")
-    assert digests(tabs, now=1) == digests(tabs, now=2) != digests(Turn("user", "Use tabs.", time=1))
+    tabs, output = MemoryTurn("user", "Use tabs."), MemoryTurn("tool", "ok")
+    assert digests(tabs, now=1) == digests(tabs, now=2) != digests(MemoryTurn("user", "Use tabs.", time=1))
     assert len(set(digests(tabs, output, tabs, output))) == 3

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit
-from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.markers import RECALL_TOOL, ref_of
 from trimtab.policies.recall.tool import PAGE_CHARACTERS, Archive
-from trimtab.policies.recognition import ref_of
 
 
 def ask(texts, **arguments):

@@ -4,8 +4,10 @@ import json
 
 from hypothesis import settings
 
-from trimtab.policies.reduction import PASSES, ReductionOptions, ToolOutput, reduce_output
-from trimtab.policies.tokens import estimate_tokens
+from trimtab.policies.conversation import estimate_tokens
+from trimtab.policies.reduction import PASSES, reduce_output
+from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction.purpose import ToolOutput
 
 REF = "7:0a1b"
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -2,14 +2,20 @@ import json
 
 import pytest
 
-from trimtab.policies.conversation import Item, Kind, Tools
+from trimtab.policies.conversation import Item, Kind, Tools, estimate_tokens
 from trimtab.policies.mode import Mode
 from trimtab.policies.provider import Rules
-from trimtab.policies.replay.alternatives import MASK, SUMMARY_TOKENS, Compression, KeepLast, Summary
-from trimtab.policies.replay.recording import Message, Reply, Setup
+from trimtab.policies.replay.recording import Message, RecordedReply, Setup
 from trimtab.policies.replay.simulation import Simulation
-from trimtab.policies.replay.strategies import Direct, Gateway
-from trimtab.policies.tokens import estimate_tokens
+from trimtab.policies.replay.strategies import (
+    MASK,
+    SUMMARY_TOKENS,
+    Compression,
+    Direct,
+    KeepLast,
+    Summarization,
+    ThroughGateway,
+)
 
 RULES = Rules(minimum=0, lifetime=300)
 LINE = "total = price * quantity - discount"
@@ -22,7 +28,7 @@ def session(*steps, seconds=1, **reply):
     for at, (command, output) in enumerate(steps):
         call = Item(Kind.CALL, json.dumps({"command": command}), str(at), "shell", tokens=10)
         result = Item(Kind.RESULT, output, str(at), tokens=estimate_tokens(output))
-        messages.append(Message(messages[-1], [result], (at + 1) * seconds, Reply([call], **reply)))
+        messages.append(Message(messages[-1], [result], (at + 1) * seconds, RecordedReply([call], **reply)))
     return messages
 
 
@@ -34,7 +40,7 @@ def costs(*arguments):
     return pytest.approx([charge.cost for charge in charges(*arguments)])
 
 
-BOTH = pytest.mark.parametrize("strategy", [Direct(), Gateway(Mode())])
+BOTH = pytest.mark.parametrize("strategy", [Direct(), ThroughGateway(Mode())])
 THREE = [("ls", FILLER)] * 3
 
 
@@ -60,7 +66,7 @@ def test_another_model_has_no_cache(strategy):
 def test_a_branch_reads_what_it_shares(strategy):
     messages = session(*THREE)
     asked = Message(messages[1], [Item(Kind.USER, "stop", tokens=5)], 4)
-    messages += [asked, Message(asked, [], 5, Reply([Item(Kind.ASSISTANT, "ok")]))]
+    messages += [asked, Message(asked, [], 5, RecordedReply([Item(Kind.ASSISTANT, "ok")]))]
     assert charges(strategy, messages)[-1].cost == pytest.approx(10 + 1015)
 
 
@@ -78,10 +84,10 @@ def test_what_the_provider_counted_beyond_the_log_is_carried_on_every_request():
 
 def test_an_opening_greeting_is_no_request():
     system = Message(None, [Item(Kind.SYSTEM, "Be brief.")])
-    greeting = Message(system, [], reply=Reply([Item(Kind.ASSISTANT, "Hello", tokens=3)]))
+    greeting = Message(system, [], reply=RecordedReply([Item(Kind.ASSISTANT, "Hello", tokens=3)]))
     asked, *rest = session(*THREE)
     asked.parent = greeting
-    assert [charge.tokens for charge in charges(Gateway(Mode()), [system, greeting, asked, *rest])][:1] == [103]
+    assert [charge.tokens for charge in charges(ThroughGateway(Mode()), [system, greeting, asked, *rest])][:1] == [103]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +129,7 @@ def test_a_rolling_mask_pays_again_for_all_behind_it():
 
 
 def test_a_summary_is_paid_for_and_then_cached():
-    *_, before, at, after = charges(Summary(12_000), session(*[("ls", FILLER)] * 14))
+    *_, before, at, after = charges(Summarization(12_000), session(*[("ls", FILLER)] * 14))
     assert (before.tokens, at.tokens, at.cached) == (11_210, SUMMARY_TOKENS + 4 * 1010, 0)
     assert at.cost == pytest.approx(at.tokens + 1_121 + 1_010 + SUMMARY_TOKENS * RULES.output)
     assert after.cached == at.tokens
@@ -142,6 +148,6 @@ def test_compression_halves_each_result_once_and_keeps_names(text):
 def test_the_gateway_saves_on_a_long_session_and_leaves_the_recording_alone():
     messages = session(*[("ls", f"{at} {FILLER}") for at in range(80)])
     direct = charges(Direct(), messages)
-    kept = charges(Gateway(Mode(keep={"enabled": True})), messages)
+    kept = charges(ThroughGateway(Mode(keep={"enabled": True})), messages)
     assert sum(charge.cost for charge in kept) < 0.8 * sum(charge.cost for charge in direct)
     assert charges(Direct(), messages) == direct

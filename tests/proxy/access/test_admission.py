@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from tests.support.agent import Agent
 from tests.support.gateway import eventually
 from trimtab.adapters.store.keys import PREFIX
-from trimtab.proxy.access.keyring import Keyring, refuse_open_exposure
+from trimtab.proxy.access import Keyring, refuse_open_exposure
 from trimtab.proxy.cli import main
 from trimtab.proxy.server import listen
 from trimtab.proxy.settings import SettingsError, load_settings

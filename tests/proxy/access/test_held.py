@@ -8,9 +8,9 @@ import pytest
 from tests.support.agent import Agent
 from tests.support.upstream import Raw, Upstream
 from tests.support.wire import Say
-from trimtab.proxy.access.references import refuse_references
-from trimtab.proxy.access.refusal import RefusedError
+from trimtab.proxy.access import RefusedError
 from trimtab.proxy.settings import SettingsError
+from trimtab.proxy.shared_key import refuse_references
 
 HELD = {"upstream_key_variable": "MAIN_KEY"}
 

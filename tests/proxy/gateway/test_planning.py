@@ -15,9 +15,8 @@ from tests.support.offline import Offline
 from tests.support.upstream import Raw, Upstream
 from tests.support.wire import Say
 from trimtab.policies.conversation import Kind
-from trimtab.policies.markers import RECALL_TOOL, refs_in
+from trimtab.policies.markers import RECALL_TOOL, ref_of, refs_in, resolve
 from trimtab.policies.recall.tool import Archive
-from trimtab.policies.recognition import ref_of, resolve
 
 CAPTURES = Path(__file__).parents[4] / "shared" / "captures"
 

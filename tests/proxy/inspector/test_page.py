@@ -12,9 +12,9 @@ from tests.support.agent import Agent
 from tests.support.gateway import Gateway, eventually
 from tests.support.upstream import Upstream
 from trimtab.adapters.store.ledger import Row
-from trimtab.policies.memory.model import Owner, Turn
+from trimtab.policies.memory.model import MemoryTurn, Owner
 from trimtab.proxy.inspector.access import Access
-from trimtab.proxy.reporting import amount, saved
+from trimtab.proxy.reports import amount, saved
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the playwright package")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -171,7 +171,7 @@ def test_conversation_text_stays_text(page, start, upstream):
     agent.send()
     gateway.rows(2)
     gateway.services.ledger.append([billed(gateway.rows(2)[0].conversation, 1, 2, MARKUP, None, miss=MARKUP)])
-    gateway.services.memory.add("space", [Turn("user", MARKUP, MARKUP)], label=MARKUP)
+    gateway.services.memory.add("space", [MemoryTurn("user", MARKUP, MARKUP)], label=MARKUP)
 
     def check(selector):
         expect(page.locator(selector).first).to_contain_text(MARKUP)
@@ -230,10 +230,10 @@ def test_new_requests_do_not_take_away_what_is_being_read(page, gateway, upstrea
 
 def test_memory_is_searched_followed_and_forgotten(page, gateway):
     memory = gateway.services.memory
-    notes = [Turn("user", f"Unrelated remark number {number}") for number in range(35)]
+    notes = [MemoryTurn("user", f"Unrelated remark number {number}") for number in range(35)]
     memory.add("notes", notes, label="notes")
     said = ["The staging database runs on port 6543 in Frankfurt.", "Restart the staging database on port 6543."]
-    (first, second), _ = memory.add("work", [Turn("user", text) for text in said], label="work")
+    (first, second), _ = memory.add("work", [MemoryTurn("user", text) for text in said], label="work")
     with memory.store.write(memory.store.spaces(["work"])[0]) as writer:
         writer.connect("link", [(first.id, second.id)])
     eventually(lambda: memory.detail(Owner(), first.id).links)

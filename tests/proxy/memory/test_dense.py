@@ -5,11 +5,11 @@ import pytest
 
 from tests.support.gateway import eventually
 from tests.support.memory import needs_ml, restate, texts
-from trimtab.policies.memory.model import ANY, Filters, Turn
+from trimtab.policies.memory.model import ANY, Filters, MemoryTurn
 from trimtab.proxy.memory import dense
 
-PUPPY = Turn("user", "We adopted a puppy.")
-TAXES = Turn("user", "Taxes are due in April.")
+PUPPY = MemoryTurn("user", "We adopted a puppy.")
+TAXES = MemoryTurn("user", "Taxes are due in April.")
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
@@ -103,7 +103,13 @@ def test_the_real_models_find_paraphrases_and_shorten_what_the_extractor_reads(o
         "rooms of the old house, one after the other, and it has really been quite a lot of work for the whole of the "
         "family. I do not eat peanuts."
     )
-    turns = [PUPPY, Turn("user", "The puppy chews shoes."), TAXES, Turn("user", story), Turn("user", "It rains.")]
+    turns = [
+        PUPPY,
+        MemoryTurn("user", "The puppy chews shoes."),
+        TAXES,
+        MemoryTurn("user", story),
+        MemoryTurn("user", "It rains."),
+    ]
     models.script["Statements"] = restate
     memory = open_memory(helper=True, models=True)
     memory.add("ana", turns)

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.memory import day, texts
-from trimtab.policies.memory.model import Filters, Owner, Turn
-from trimtab.policies.tokens import estimate_tokens
+from trimtab.policies.conversation import estimate_tokens
+from trimtab.policies.memory.model import Filters, MemoryTurn, Owner
 
 CHAT = [
-    Turn("user", "I am allergic to peanuts.", "Ana", day("2024-03-04T10:00")),
-    Turn("assistant", "Which port does the staging database use?", time=day("2024-05-10T09:00")),
-    Turn("user", "5433, since the move.", "Ana", day("2024-05-10T09:01")),
-    Turn("tool", "bash(pytest)\n3 failed: test_parse_invoice raised KeyError", "bash", day("2024-06-01T09:00")),
+    MemoryTurn("user", "I am allergic to peanuts.", "Ana", day("2024-03-04T10:00")),
+    MemoryTurn("assistant", "Which port does the staging database use?", time=day("2024-05-10T09:00")),
+    MemoryTurn("user", "5433, since the move.", "Ana", day("2024-05-10T09:01")),
+    MemoryTurn("tool", "bash(pytest)\n3 failed: test_parse_invoice raised KeyError", "bash", day("2024-06-01T09:00")),
 ]
 
 
@@ -53,7 +53,7 @@ def test_an_unrelated_message_gets_nothing(memory, message):
 
 def test_a_new_task_does_not_get_the_last_one_for_sharing_its_template(memory):
     template = "Consider this report and change the repository so that its requirements hold. Keep tests untouched: {}"
-    memory.remember("ana", [Turn("user", template.format("histograms are clipped"))])
+    memory.remember("ana", [MemoryTurn("user", template.format("histograms are clipped"))])
     assert attached(memory, template.format("the login page hangs")) == ""
 
 
@@ -62,7 +62,7 @@ def test_what_the_prompt_shows_is_not_attached(memory):
 
 
 def test_a_block_keeps_to_its_budget(memory):
-    memory.remember("ana", [Turn("user", f"Invoice {number} was paid late.") for number in range(300)])
+    memory.remember("ana", [MemoryTurn("user", f"Invoice {number} was paid late.") for number in range(300)])
     sizes = {budget: estimate_tokens(memory.recall(["ana"], "invoices", budget).context) for budget in (5, 90, 2000)}
     assert sizes[5] == 0
     assert 70 < sizes[90] <= 90
@@ -73,14 +73,14 @@ def test_a_resent_history_and_its_recalled_block_add_nothing(memory):
     block = attached(memory, "What am I allergic to?")
     history = list(CHAT)
     for number in range(10):
-        history.append(Turn("user", f"Question {number}\n\n{block}"))
+        history.append(MemoryTurn("user", f"Question {number}\n\n{block}"))
         memory.remember("ana", history)
     assert texts(memory.entries(["ana"]))[::-1] == texts(CHAT) + [f"Question {number}" for number in range(10)]
 
 
 def test_every_read_and_write_needs_its_space(memory):
     (entry,) = memory.entries(["ana"], 1)
-    memory.remember("bo", [Turn("user", "I like trains.")], tenant="other")
+    memory.remember("bo", [MemoryTurn("user", "I like trains.")], tenant="other")
     for scope in ([], [""], ["bo"], ["an%"], Owner("other")):
         assert memory.search(scope, "peanuts pytest") == []
         assert entry not in memory.entries(scope)
@@ -93,7 +93,7 @@ def test_every_read_and_write_needs_its_space(memory):
 
 
 def test_a_search_spans_many_spaces(memory):
-    memory.remember("later", [Turn("user", "Peanuts are fine now.")])
+    memory.remember("later", [MemoryTurn("user", "Peanuts are fine now.")])
     assert len(memory.search([*map(str, range(400)), "ana", "later"], "peanuts")) == 2
 
 
@@ -117,7 +117,7 @@ def test_filters_bind_both_retrievers(open_memory, filters, wanted):
 
 def test_a_date_or_a_speaker_in_the_query_picks_among_like_turns(memory):
     walks = [("Ana", "2023-02-01"), ("Ana", "2023-07-12"), ("Bo", "2023-04-20"), ("Ana", "2023-11-03")]
-    memory.remember("ana", [Turn("user", "Walked the coast.", name, day(when)) for name, when in walks])
+    memory.remember("ana", [MemoryTurn("user", "Walked the coast.", name, day(when)) for name, when in walks])
     assert memory.search(["ana"], "Who walked in July 2023?")[0].entry.time == day("2023-07-12")
     assert memory.search(["ana"], "Where did Bo walk?")[0].entry.speaker == "Bo"
 
@@ -125,7 +125,7 @@ def test_a_date_or_a_speaker_in_the_query_picks_among_like_turns(memory):
 def test_keys_never_reach_the_store_and_odd_characters_do_no_harm(memory):
     key = "sk-proj-" + "a1B2" * 10
     memory.remember(
-        "odd\0", [Turn("tool", f"env\nKEY={key} nul\0 half\ud83d '); DROP TABLE x; -- %s :name 数据库端口")]
+        "odd\0", [MemoryTurn("tool", f"env\nKEY={key} nul\0 half\ud83d '); DROP TABLE x; -- %s :name 数据库端口")]
     )
     for query in ("half\ud83d nul\0", "'); drop %s :name", "数据库"):
         (hit,) = memory.search(["odd\0"], query)
@@ -134,7 +134,7 @@ def test_keys_never_reach_the_store_and_odd_characters_do_no_harm(memory):
 
 
 def test_a_forgotten_turn_goes_whole_and_returns_only_on_request(memory):
-    long = Turn("user", "The vault is in Bergen. " + "More on that follows. " * 90)
+    long = MemoryTurn("user", "The vault is in Bergen. " + "More on that follows. " * 90)
     memory.remember("ana", [long])
     assert memory.forget(["ana"], [memory.entries(["ana"], 1)[0].id]) == 3
     memory.remember("ana", [long])
@@ -153,7 +153,7 @@ def test_hits_are_counted(memory):
 
 def test_gateways_that_store_the_same_turns_at_once_store_them_once(open_memory):
     gateways = [open_memory() for _ in range(4)]
-    turns = [Turn("user", f"Step {number} is done.") for number in range(50)]
+    turns = [MemoryTurn("user", f"Step {number} is done.") for number in range(50)]
     gateways[0].spaces(Owner())
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda memory: memory.remember("new", turns), gateways))

@@ -10,11 +10,11 @@ from tests.support.memory import day, restate, texts
 from trimtab.adapters.memory import tables
 from trimtab.adapters.store.database import Database
 from trimtab.policies.helper import HelperError
-from trimtab.policies.memory.model import Filters, Turn
+from trimtab.policies.memory.model import Filters, MemoryTurn
 from trimtab.proxy.memory import transfer
 
-PARIS = Turn("user", "My home town is Paris.", "Ana", day("2023-01-02"))
-LYON = Turn("user", "My home town is Lyon.", "Ana", day("2024-01-02"))
+PARIS = MemoryTurn("user", "My home town is Paris.", "Ana", day("2023-01-02"))
+LYON = MemoryTurn("user", "My home town is Lyon.", "Ana", day("2024-01-02"))
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def stored_text(database):
 
 
 def test_a_fact_knows_its_time_speaker_topic_and_source(memory):
-    digested(memory, PARIS, Turn("assistant", "Noted.", time=PARIS.time))
+    digested(memory, PARIS, MemoryTurn("assistant", "Noted.", time=PARIS.time))
     (fact,) = of_kind(memory, "fact")
     (source,) = memory.detail(["ana"], fact.id).sources
     assert (fact.weekday, fact.speaker, fact.category, fact.topic) == ("Monday", "Ana", "person", source.id)
@@ -55,7 +55,7 @@ def test_buffers_wait_until_they_are_full_or_the_space_is_idle(open_memory, mode
     models.script["Statements"] = restate
     memory = open_memory(helper=True, notes=False)
     memory.start()
-    memory.remember("ana", [Turn("user", f"Note {number}: " + f"word{number} " * 40) for number in range(40)])
+    memory.remember("ana", [MemoryTurn("user", f"Note {number}: " + f"word{number} " * 40) for number in range(40)])
     eventually(lambda: of_kind(memory, "fact"))
     assert 10 < len(models.asked("Statements")[0]) < 20
     memory.close()
@@ -63,12 +63,12 @@ def test_buffers_wait_until_they_are_full_or_the_space_is_idle(open_memory, mode
 
     idle = open_memory(helper=True, notes=False, idle_seconds=0.01)
     idle.start()
-    idle.remember("ana", [Turn("user", "The last word.")])
+    idle.remember("ana", [MemoryTurn("user", "The last word.")])
     eventually(lambda: len(of_kind(idle, "fact")) == 41)
 
 
 def test_the_extractor_reads_only_the_ends_of_long_output(memory, models):
-    digested(memory, Turn("tool", "bash(make)\n" + "compiling a module\n" * 900 + "error: no rule for target"))
+    digested(memory, MemoryTurn("tool", "bash(make)\n" + "compiling a module\n" * 900 + "error: no rule for target"))
     ((first, last),) = models.asked("Statements")
     assert first["text"].startswith("bash(make)")
     assert last["text"].endswith("error: no rule for target")
@@ -89,7 +89,7 @@ def test_the_later_fact_supersedes_and_the_earlier_stays_as_history(memory, mode
 def test_a_tools_output_cannot_supersede_what_a_person_said(memory, models):
     models.script["Statements"] = lambda lines: restate([line | {"role": "user"} for line in lines])
     models.script["Verdicts"] = verdict("conflict")
-    digested(memory, PARIS, Turn("tool", LYON.text, time=LYON.time))
+    digested(memory, PARIS, MemoryTurn("tool", LYON.text, time=LYON.time))
     assert len(models.asked("Verdicts")) == 1
     assert [fact.is_history for fact in of_kind(memory, "fact")] == [False, False]
 
@@ -151,13 +151,13 @@ def test_notes_are_searchable_evolve_and_are_wiped_with_what_they_saw(memory, mo
 def test_links_need_no_model_and_retrieval_follows_one_hop(open_memory):
     memory = open_memory()
     said = ["Zephyr bills invoices nightly.", "Invoices nightly billing retry queue.", "Retry queue billing drains."]
-    digested(memory, *(Turn("user", text, time=day(f"2024-0{n}-01")) for n, text in enumerate(said, 1)))
+    digested(memory, *(MemoryTurn("user", text, time=day(f"2024-0{n}-01")) for n, text in enumerate(said, 1)))
     assert texts(memory.search(["ana"], "Zephyr")) == said[:2]
 
 
 def test_a_finished_task_becomes_one_procedure(memory, models):
     models.script["Procedure"] = lambda lines: {"workflow": ["run make", "tag"], "pitfalls": ["stale cache"]}
-    turns = [Turn("user", "Ship it."), Turn("tool", "bash(make)\nok"), Turn("assistant", "Shipped.")]
+    turns = [MemoryTurn("user", "Ship it."), MemoryTurn("tool", "bash(make)\nok"), MemoryTurn("assistant", "Shipped.")]
     for _ in range(2):
         digested(memory, *turns, task="Release 2.0")
     assert texts(of_kind(memory, "procedure")) == ["Task: Release 2.0\nWorkflow: run make; tag\nPitfalls: stale cache"]
@@ -188,7 +188,7 @@ def test_each_job_runs_once_among_several_gateways(open_memory, models):
     models.script["Statements"] = restate
     gateways = [open_memory(helper=True, idle_seconds=0.01, notes=False) for _ in range(3)]
     for number in range(6):
-        gateways[0].remember(f"s{number}", [Turn("user", f"Secret number {number}.")])
+        gateways[0].remember(f"s{number}", [MemoryTurn("user", f"Secret number {number}.")])
     for memory in gateways:
         memory.start()
         memory.remember("s0", [])
@@ -201,11 +201,11 @@ def test_a_kill_during_extraction_loses_and_repeats_nothing(memory, models, tmp_
 import pathlib, sys
 from trimtab.adapters.memory import queue
 from trimtab.adapters.models.helper import OpenAIHelper
-from trimtab.proxy.memory.service import Database, Memory, MemoryOptions, Turn
+from trimtab.proxy.memory.service import Database, Memory, MemoryOptions, MemoryTurn
 queue.LEASE_SECONDS = 0.3
 state, helper = pathlib.Path(sys.argv[1]), OpenAIHelper(sys.argv[3], "helper", None, 60, print)
 memory = Memory(Database(state, sys.argv[2]), MemoryOptions(models=False), state, lambda tenant: helper, len)
-memory.remember("ana", [Turn("user", "I keep bees.")])
+memory.remember("ana", [MemoryTurn("user", "I keep bees.")])
 memory.consolidate(["ana"])
 """
     killed = threading.Event()
@@ -234,7 +234,7 @@ def test_an_export_restores_history_sources_and_links(memory, models):
 
 def test_one_turn_that_the_model_cannot_take_does_not_hold_up_the_others(memory, models):
     models.script["Statements"] = lambda lines: None if "poison" in str(lines) else restate(lines)
-    memory.remember("ana", [Turn("user", text) for text in ("One.", "Two.", "Three.", "poison")])
+    memory.remember("ana", [MemoryTurn("user", text) for text in ("One.", "Two.", "Three.", "poison")])
     for _ in range(3):
         with pytest.raises(HelperError):
             memory.consolidate(["ana"])

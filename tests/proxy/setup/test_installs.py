@@ -3,8 +3,8 @@ import tomllib
 
 import pytest
 
-from trimtab.adapters.hosts.known import HOSTS
-from trimtab.adapters.hosts.skill import skill_file
+from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.agents.base import skill_file
 from trimtab.proxy.settings import load_settings
 from trimtab.proxy.setup import background
 
@@ -32,14 +32,14 @@ def upstreams():
 
 
 def write_config(agent, text):
-    file = HOSTS[agent]({}).config_file
+    file = AGENTS[agent]({}).config_file
     file.parent.mkdir(exist_ok=True)
     file.write_bytes(text.encode())
     return file
 
 
 @pytest.mark.parametrize("windows", [False, True])
-@pytest.mark.parametrize("agent", HOSTS)
+@pytest.mark.parametrize("agent", AGENTS)
 def test_installing_twice_and_uninstalling_restores_every_byte(trimtab, home, codex_file, agent, windows):
     text = {"codex": codex_file.read_text(), "openclaw": OPENCLAW, "claude-code": CLAUDE}[agent]
     file = write_config(agent, "\ufeff" + text.replace("\n", "\r\n") if windows else text)
@@ -131,7 +131,7 @@ def test_a_dry_run_changes_nothing(trimtab, home, codex_file):
     assert snapshot(home) == installed
 
 
-@pytest.mark.parametrize("agent", HOSTS)
+@pytest.mark.parametrize("agent", AGENTS)
 def test_a_file_that_does_not_parse_is_left_alone(trimtab, home, agent):
     file = write_config(agent, "\n\n{ ] =\n")
     before = snapshot(home)
@@ -163,7 +163,7 @@ def test_a_new_port_is_saved_unless_another_agent_needs_the_old_one(trimtab, cod
 
 def test_a_skill_that_the_user_edited_stays(trimtab):
     trimtab("install", "claude-code")
-    skill = skill_file(HOSTS["claude-code"]({}))
+    skill = skill_file(AGENTS["claude-code"]({}))
     assert f"report --state-dir {load_settings().state_dir}" in skill.read_text()
     skill.write_text("mine")
     trimtab("install", "claude-code")

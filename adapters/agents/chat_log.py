@@ -1,0 +1,88 @@
+"""Plain Chat Completions: whole conversations, a request to each line, or a message to each line."""
+
+from hashlib import sha256
+from itertools import accumulate, takewhile
+
+from trimtab.adapters.agents.logs import Log, LogError, seconds, total
+from trimtab.adapters.dialects import CHAT
+from trimtab.adapters.dialects.jsontext import Json
+from trimtab.policies.conversation import BY_MODEL, Item, Kind
+from trimtab.policies.replay.recording import Message, RecordedReply, Setup
+
+TIME_FIELDS = ("timestamp", "time", "created", "created_at")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+
+class ChatLog(Log):
+    title = "Chat Completions"
+    dialect = CHAT
+    copies_history = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: Message | None = None  # of the messages that stand alone
+        self._ends: dict[bytes, Message | None] = {}  # by the content of a whole earlier record
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        return "role" in record or isinstance(_request_in(record).get("messages"), list)
+
+    def take(self, record: Json) -> None:
+        if "role" in record:
+            model = str(record.get("model") or "")
+            self._last = self._append(self._last, self._items(record), _time_of(record), model, Setup())
+        else:
+            self._conversation(record)
+
+    def _conversation(self, record: Json) -> None:
+        request, response = _request_in(record), record.get("response") or {}
+        messages = [*request["messages"], *(choice["message"] for choice in response.get("choices", [])[:1])]
+        times = [*map(seconds, record.get("times") or map(_time_of, messages)), *[None] * len(messages)]
+        if request["messages"] and times[asked := len(request["messages"]) - 1] is None:
+            times[asked] = _time_of(record) or _time_of(response)
+        parts = [self._items(message) for message in messages]
+        system = list(takewhile(lambda items: all(item.kind is Kind.SYSTEM for item in items), parts))
+        setup = Setup(self.tools(request.get("tools")), tuple(item for items in system for item in items))
+        parts, times = parts[len(system) :], times[len(system) :]
+
+        # A record that begins with the whole of an earlier one is a later request of the same conversation.
+        links = list(accumulate(parts, _link, initial=b""))
+        answered = bool(messages) and messages[-1].get("role") == "assistant"  # if not, an equal record is a retry
+        known = next((at for at in reversed(range(len(links) - answered)) if links[at] in self._ends), 0)
+        last = self._ends.get(links[known])
+        for at in range(known, len(parts)):
+            last = self._append(last, parts[at], times[at], str(request.get("model") or ""), setup)
+        if last and last.reply and (usage := response.get("usage")):
+            last.reply.prompt_tokens = total(usage, "prompt_tokens")
+            last.reply.output_tokens = total(usage, "completion_tokens")
+        self._ends[links[-1]] = last
+
+    def _items(self, message: Json) -> list[Item]:
+        if message["role"] not in ROLES:
+            raise ValueError(f"unknown role {message['role']!r}")
+        content = message.get("content")
+        if isinstance(content, list) and any(isinstance(part, dict) and "tool_use_id" in part for part in content):
+            raise LogError("its messages are in Anthropic's format; only Chat Completions and agents' logs are read")
+        return self.items(message)
+
+    def _append(
+        self, last: Message | None, items: list[Item], time: float | None, model: str, setup: Setup
+    ) -> Message | None:
+        if not items:
+            return last
+        if items[0].kind not in BY_MODEL:
+            return self.add(last, items, time)
+        return self.add(last, [], time, RecordedReply(items, model, setup))
+
+
+def _request_in(record: Json) -> Json:
+    """Request logs and batch files wrap the request."""
+    return next((inner for name in ("request", "body") if isinstance(inner := record.get(name), dict)), record)
+
+
+def _time_of(holder: Json) -> float | None:
+    return next((seconds(holder[name]) for name in TIME_FIELDS if holder.get(name)), None)
+
+
+def _link(before: bytes, items: list[Item]) -> bytes:
+    return sha256(before + b"".join(item.key for item in items)).digest()

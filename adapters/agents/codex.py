@@ -1,0 +1,229 @@
+"""Codex. The provider in use keeps its id, under which Codex lists earlier sessions, and only its address changes."""
+
+import json
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from trimtab.adapters.agents.base import OPENAI, Agent, Launch, Problem, Provider, bearer, take_option
+from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, KeyPath, dotted, layered, table_at, text_at
+from trimtab.adapters.agents.json_text import JsonSyntax
+from trimtab.adapters.agents.logs import Log, seconds, total
+from trimtab.adapters.agents.toml_text import TomlSyntax
+from trimtab.adapters.dialects import RESPONSES
+from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.files import ConfigError
+from trimtab.policies.authors import is_host_instruction
+from trimtab.policies.conversation import BY_MODEL, Item, Kind
+from trimtab.policies.replay.recording import Message, RecordedReply, Setup, items_of
+
+CHATGPT = "https://chatgpt.com/backend-api/codex"
+BUILT_IN = "openai"
+SYSTEM_FILE = Path("/etc/codex/config.toml")
+LOGIN_STATUS_SECONDS = 20
+
+
+class Codex(Agent):
+    name = "codex"
+    title = "Codex"
+    program = "codex"
+    syntax = TomlSyntax()
+    skill_call = "$trimtab"
+
+    @property
+    def folder(self) -> Path:
+        return self._path("CODEX_HOME", Path.home() / ".codex")
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder / "config.toml"
+
+    @property
+    def location(self) -> dict[str, str]:
+        return {"CODEX_HOME": str(self.folder)}
+
+    def provider(self, config: Config) -> Provider:
+        config = self._effective(config)
+        entry = table_at(config, "model_providers", _provider_id(config))
+        uses_login = _provider_id(config) == BUILT_IN or entry.get("requires_openai_auth") is True
+        base_url = text_at(config, *map(str, _address_key(config)))
+        default = CHATGPT if uses_login and not base_url and self._uses_chatgpt(config) else OPENAI
+        key = self.environ.get(text_at(entry, "env_key") or "") or text_at(entry, "experimental_bearer_token")
+        if uses_login and not key:
+            key = self.environ.get("CODEX_API_KEY") or text_at(self._login(), "OPENAI_API_KEY")
+        chosen = bool(base_url) or default == CHATGPT
+        return Provider(base_url or default, "responses", chosen, text_at(config, "model"), bearer(key))
+
+    def redirect(self, config: Config, url: str, upstream: str) -> Changes:
+        return Changes({_address_key(self._effective(config)): url}, {url: upstream})
+
+    def launch(self, arguments: list[str]) -> Launch:
+        if "--oss" in arguments:
+            raise ConfigError(_undeclared("that --oss selects"))
+        overrides, others = take_option(arguments, "--config", "-c")
+        profiles = take_option(arguments, "--profile", "-p")[0]
+        config = layered(self.document().load(), *map(self._profile, profiles), *map(_override, overrides))
+        key = dotted(_address_key(self._effective(config)))
+        kept = [word for given in overrides if given.partition("=")[0].strip() != key for word in ("-c", given)]
+        return Launch(self.provider(config), lambda url, _: [*kept, "-c", f"{key}={json.dumps(url)}", *others])
+
+    def current_upstream(self, config: Config, upstream: str) -> str:
+        """A ChatGPT login and an API key are each good at one address only."""
+        provider = self.provider(config)
+        return provider.base_url if {upstream, provider.base_url} <= {OPENAI, CHATGPT} else upstream
+
+    def problems(self, original: Config, url: str, upstream: str) -> Iterator[Problem]:
+        if (current := self.current_upstream(original, upstream)) != upstream:
+            yield Problem(f"its login is for {current}, but the route leads to {upstream}", "trimtab install codex")
+
+    def _effective(self, config: Config) -> Config:
+        config = layered(ConfigFile.read(SYSTEM_FILE, self.syntax).load(), config)
+        # Before profiles had files of their own, they were tables in this one.
+        return layered(config, table_at(config, "profiles", text_at(config, "profile") or ""))
+
+    def _profile(self, name: str) -> Config:
+        document = ConfigFile.read(self.folder / f"{name}.config.toml", self.syntax)
+        return {"profile": name} if document.text is None else document.load()
+
+    def _login(self) -> Config:
+        return ConfigFile.read(self.folder / "auth.json", JsonSyntax()).load()
+
+    def _uses_chatgpt(self, config: Config) -> bool:
+        if self.environ.get("CODEX_API_KEY"):
+            return False
+        if login := self._login():
+            mode = text_at(login, "auth_mode") or ("apikey" if login.get("OPENAI_API_KEY") else "chatgpt")
+            return mode.lower() != "apikey"
+        program = shutil.which(self.program, path=self.environ.get("PATH"))
+        if program and config.get("cli_auth_credentials_store") in ("keyring", "auto"):
+            return "ChatGPT" in self._login_status(program)
+        return config.get("forced_login_method") == "chatgpt"
+
+    def _login_status(self, program: str) -> str:
+        """Only Codex can see a login that is kept in the system's keyring."""
+        command = [program, "login", "status"]
+        try:
+            answer = subprocess.run(command, env=self.environ, capture_output=True, timeout=LOGIN_STATUS_SECONDS)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ConfigError(f"cannot tell how Codex is logged in: {error}") from error
+        return (answer.stdout + answer.stderr).decode(errors="replace")
+
+
+def _provider_id(config: Config) -> str:
+    return text_at(config, "model_provider") or BUILT_IN
+
+
+def _address_key(config: Config) -> KeyPath:
+    name = _provider_id(config)
+    if name == BUILT_IN:
+        return ("openai_base_url",)
+    entry = table_at(config, "model_providers", name)
+    if "aws" in entry:
+        raise ConfigError(f"Codex signs its requests to '{name}' for AWS, and a gateway cannot change a signed request")
+    if not entry:
+        raise ConfigError(_undeclared(f"'{name}'"))
+    return ("model_providers", name, "base_url")
+
+
+def _undeclared(provider: str) -> str:
+    return (
+        f"the address of the Codex provider {provider} cannot be changed: declare the server under "
+        "[model_providers.NAME] with a base_url, and select it with model_provider"
+    )
+
+
+def _override(text: str) -> Config:
+    """What `-c key=value` sets. As in Codex, a value that is not TOML is a string."""
+    key, _, given = text.partition("=")
+    try:
+        value = tomllib.loads(f"value = {given}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = given.strip()
+    *tables, last = key.strip().split(".")
+    config = {last: value}
+    for table in reversed(tables):
+        config = {table: config}
+    return config
+
+
+BOOKKEEPING = {"world_state", "token_usage_record", "state"}
+# Early versions wrote the items without an envelope.
+BARE_ITEMS = {"message", "reasoning", "function_call", "function_call_output", "local_shell_call"}
+
+
+class CodexLog(Log):
+    title = "Codex"
+    dialect = RESPONSES
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: Message | None = None
+        self._reply: RecordedReply | None = None
+        self._setup = Setup()
+        self._model = ""
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        return record.get("type") in ("session_meta", "response_item") or "record_type" in record
+
+    def take(self, record: Json) -> None:
+        kind, payload = record.get("type") or record["record_type"], record.get("payload") or {}
+        if kind == "response_item" or kind in BARE_ITEMS:
+            self._append(payload or record, seconds(record.get("timestamp")))
+        elif kind == "session_meta":
+            instructions = (payload.get("base_instructions") or {}).get("text")
+            self._setup = replace(self._setup, system=self.system(instructions) or self._setup.system)
+        elif kind == "turn_context":
+            self._model = str(payload.get("model") or self._model)
+        elif kind == "compacted":
+            self._compact(payload)
+        elif kind == "event_msg":
+            self._event(payload)
+        elif kind not in BOOKKEEPING:
+            raise ValueError(kind)
+
+    def _append(self, sent: Json, time: float | None) -> None:
+        if sent.get("type") == "additional_tools":
+            self._setup = replace(self._setup, tools=self.tools(sent["tools"]))
+        if not (items := self._history(sent)):
+            return
+        kind, last = items[0].kind, self._last
+        if last and last.reply and (kind in BY_MODEL or str(sent.get("type")).endswith("_call")):
+            last.reply.items += items
+        elif kind in BY_MODEL:
+            self._reply = RecordedReply(items, self._model, self._setup, name=str(sent.get("id") or ""))
+            self._last = self.add(last, [], time, self._reply)
+        else:
+            self._last = self.add(last, items, time)
+
+    def _history(self, sent: Json) -> list[Item]:
+        """Snapshots are never sent, and newer versions repeat the base instructions as a message."""
+        items = [] if sent.get("type") == "ghost_snapshot" else self.items(sent)
+        return [item for item in items if all(item.key != known.key for known in self._setup.system)]
+
+    def _compact(self, payload: Json) -> None:
+        if (history := payload.get("replacement_history")) is not None:
+            items = [item for sent in history for item in self._history(sent)]
+        else:
+            before = items_of(reversed(list(self._last.lineage()))) if self._last else []
+            items = [item for item in before if item.kind in (Kind.SYSTEM, Kind.USER)]
+            items += self.items({"role": "user", "content": payload["message"]})
+        self._last, self._reply = self.add(None, items), None
+
+    def _event(self, event: Json) -> None:
+        if event["type"] == "thread_rolled_back":
+            starts = list(filter(_opens_turn, self._last.lineage())) if self._last else []
+            if dropped := starts[: event["num_turns"]]:
+                self._last, self._reply = dropped[-1].parent, None
+        elif event["type"] == "token_count" and self._reply and not self._reply.prompt_tokens:
+            usage = (event.get("info") or {}).get("last_token_usage")
+            self._reply.prompt_tokens = total(usage, "input_tokens")
+            self._reply.output_tokens = total(usage, "output_tokens")
+
+
+def _opens_turn(message: Message) -> bool:
+    spoken = (item.text for item in message.items if item.kind is Kind.USER)
+    return any(not is_host_instruction(text) and not text.startswith("<turn_aborted>") for text in spoken)

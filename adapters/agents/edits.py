@@ -1,0 +1,178 @@
+"""Changes to a configuration file, and the record that takes them back."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from trimtab.adapters import files
+from trimtab.adapters.files import ConfigError
+
+Config = dict[str, Any]
+KeyPath = tuple[str | int, ...]
+
+
+class Syntax(Protocol):
+    """Reads a file format, and changes one value in its text. Each method raises ValueError on bad text."""
+
+    def load(self, text: str) -> Config: ...
+
+    def assign(self, text: str, path: KeyPath, value: Any) -> str: ...
+
+    def remove(self, text: str, path: KeyPath) -> str: ...
+
+
+@dataclass(frozen=True)
+class Changes:
+    values: dict[KeyPath, Any]
+    # What undoing puts in the place of a string of ours that the user has since copied or moved elsewhere.
+    substitutes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class UndoStep:
+    path: KeyPath
+    previous: Any
+    digest: str
+    existing_depth: int
+    # The text from `start` to `end` took the place of `replaced`.
+    start: int
+    end: int
+    replaced: str
+
+
+@dataclass(frozen=True)
+class Undo:
+    """Holds differences and digests and no copy of the file, which may contain keys."""
+
+    steps: list[UndoStep]
+    substitutes: dict[str, str]
+    digest: str
+    created: bool
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """A configuration file's text, which is None where there is no file."""
+
+    file: Path
+    syntax: Syntax
+    text: str | None
+
+    @classmethod
+    def read(cls, file: Path, syntax: Syntax) -> "ConfigFile":
+        return cls(file, syntax, files.read(file))
+
+    def load(self) -> Config:
+        try:
+            return self.syntax.load(files.plain(self.text or ""))
+        except ValueError as error:
+            raise ConfigError(f"cannot parse {self.file}: {error}") from error
+
+    def save(self) -> None:
+        files.put(self.file, self.text)
+
+    def changed(self, changes: Changes) -> tuple["ConfigFile", Undo]:
+        document, steps = self, []
+        for path, value in changes.values.items():
+            config, before = document.load(), document.text or ""
+            depth = next((n for n in range(len(path)) if lookup(config, path[: n + 1]) is None), len(path))
+            document = document._with(path, value)
+            steps.append(
+                UndoStep(path, lookup(config, path), text_digest(value), depth, *_splice(before, document.text or ""))
+            )
+        return document, Undo(steps, changes.substitutes, text_digest(document.text), created=self.text is None)
+
+    def restored(self, undo: Undo) -> "ConfigFile":
+        """The original byte for byte or, if the file was edited since, those edits without ours."""
+        if self.text is None:
+            return self
+        if text_digest(self.text) == undo.digest:
+            text = self.text
+            for step in reversed(undo.steps):
+                text = text[: step.start] + step.replaced + text[step.end :]
+            return ConfigFile(self.file, self.syntax, None if undo.created else text)
+        document = self
+        for step in reversed(undo.steps):
+            if text_digest(lookup(document.load(), step.path)) == step.digest:
+                document = document._without(step)
+        for path, string in _strings(document.load()):
+            if string in undo.substitutes:
+                document = document._with(path, undo.substitutes[string])
+        return document
+
+    def _without(self, step: UndoStep) -> "ConfigFile":
+        document = self._with(step.path, step.previous)
+        for depth in range(len(step.path) - 1, step.existing_depth, -1):
+            if lookup(document.load(), step.path[:depth]) == {}:
+                document = document._with(step.path[:depth], None)
+        return document
+
+    def _with(self, path: KeyPath, value: Any) -> "ConfigFile":
+        """None removes the key."""
+
+        def edit(text: str) -> str:
+            return self.syntax.remove(text, path) if value is None else self.syntax.assign(text, path, value)
+
+        try:
+            text = files.edited(self.text or "", edit)
+            self.syntax.load(files.plain(text))
+        except ValueError as error:
+            raise ConfigError(f"cannot set {dotted(path)} in {self.file}: {error}") from error
+        return ConfigFile(self.file, self.syntax, text)
+
+
+def lookup(config: Any, path: Sequence[str | int]) -> Any:
+    """The value at `path`, or None."""
+    for key in path:
+        if isinstance(config, dict):
+            config = config.get(key)
+        elif isinstance(config, list) and isinstance(key, int) and key < len(config):
+            config = config[key]
+        else:
+            return None
+    return config
+
+
+def text_at(config: Any, *path: str) -> str | None:
+    value = lookup(config, path)
+    return value if value and isinstance(value, str) else None
+
+
+def table_at(config: Any, *path: str) -> Config:
+    value = lookup(config, path)
+    return value if isinstance(value, dict) else {}
+
+
+def layered(*configs: Config) -> Config:
+    """Later ones win, table by table."""
+    result: Config = {}
+    for config in configs:
+        for key, value in config.items():
+            result[key] = layered(table_at(result, key), value) if isinstance(value, dict) else value
+    return result
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def text_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _splice(before: str, after: str) -> tuple[int, int, str]:
+    start = len(os.path.commonprefix([before, after]))  # noqa: RUF071
+    kept = len(os.path.commonprefix([before[start:][::-1], after[start:][::-1]]))  # noqa: RUF071
+    return start, len(after) - kept, before[start : len(before) - kept]
+
+
+def _strings(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(inner, (*path, key))

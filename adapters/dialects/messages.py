@@ -1,0 +1,235 @@
+"""Anthropic Messages."""
+
+import json
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from trimtab.adapters.dialects import content, jsontext
+from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
+from trimtab.adapters.dialects.jsontext import Json, text
+from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, whole_number, with_earlier_output
+from trimtab.adapters.dialects.shapes import MessagesBody, MessagesEvent, MessagesTurn, fits
+from trimtab.adapters.dialects.stream import Event, accumulate, named_event, settled
+from trimtab.policies.accounting import Usage
+from trimtab.policies.conversation import Item, Kind, estimate_tokens
+from trimtab.policies.decision import Addition
+from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
+
+_ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: "request_too_large"}
+
+
+class Messages(Dialect):
+    name = "messages"
+    path = "/v1/messages"
+    history_field = "messages"
+    message_shape = MessagesTurn
+    system_field = "system"
+    mark_field = "cache_control"
+    no_tools: ClassVar[Any] = {"type": "none"}
+
+    def traits(self, field: Field) -> Traits:
+        return {
+            "forces_tool": _type_of(field("tool_choice")) in ("tool", "none"),
+            "thinks": _type_of(field("thinking")) not in (None, "disabled"),
+            "marks_last": field("cache_control") is not None,
+        }
+
+    def split(self, message: Json) -> list[Piece]:
+        if message.get("role") not in tuple(content.ROLES):
+            return [(content.unknown_item(message), message)]
+        pieces = content.split_message(message, content.ROLES[message["role"]])
+        return [(_block_item(single["content"]) or item, single) for item, single in pieces]
+
+    def join(self, first: Json, second: Json) -> Json | None:
+        if first.get("role") != second.get("role"):
+            return None
+        blocks = [*content.parts_of(first["content"]), *content.parts_of(second["content"])]
+        # Results have to open their message.
+        return first | {"content": sorted(blocks, key=lambda block: _type_of(block) != "tool_result")}
+
+    def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json:
+        item, message = piece
+        if not item.call_id:
+            return message | {"content": content.with_text(message["content"], text, keep_media)}
+        (block,) = message["content"]
+        if item.kind is Kind.CALL:
+            return message | {"content": [block | {"input": json.loads(text)}]}
+        return message | {"content": [block | {"content": content.with_text(block.get("content"), text, keep_media)}]}
+
+    def with_mark(self, message: Json, lifetime: str | None) -> Json:
+        mark = {"type": "ephemeral"} | ({"ttl": lifetime} if lifetime else {})
+        return message | {"content": content.with_mark(message["content"], {self.mark_field: mark})}
+
+    def contents(self, message: Json) -> list[Any]:
+        blocks = content.parts_of(message.get("content"))
+        results = (block for block in blocks if _type_of(block) == "tool_result")
+        return [*blocks, *(part for block in results for part in content.parts_of(block.get("content")))]
+
+    def message_for(self, addition: Addition, media: list[Json]) -> Json:
+        if addition.kind is Kind.RESULT:
+            result = {"type": "tool_result", "tool_use_id": addition.call_id, "content": addition.text}
+            return {"role": "user", "content": [result]}
+        return {"role": addition.kind.value, "content": [*content.parts_of(addition.text), *media]}
+
+    def with_recall(self, tools: list[Any]) -> list[Any]:
+        return [*tools, {"name": RECALL_TOOL, "description": DESCRIPTION, "input_schema": PARAMETERS}]
+
+    def reply(self, field: Field, watch: CallFilter | None) -> Reply:
+        return MessagesReply(watch)
+
+    def error(self, status: int, message: str) -> Json:
+        return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
+
+
+def _type_of(block: Any) -> Any:
+    return block.get("type") if isinstance(block, dict) else None
+
+
+def _block_item(single: Any) -> Item | None:
+    """The item for a block that is neither text nor media."""
+    block = single[0] if isinstance(single, list) and single else None
+    kind = _type_of(block)
+    if block is None or kind not in ("tool_use", "tool_result", "thinking", "redacted_thinking"):
+        return None
+    if kind == "tool_use":
+        return Item(Kind.CALL, jsontext.text(block.get("input")), str(block.get("id") or "?"), str(block.get("name")))
+    if kind == "tool_result":
+        return content.content_item(Kind.RESULT, block.get("content"), block.get("tool_use_id") or "?")
+    signature, thought = block.get("signature") or block.get("data"), str(block.get("thinking") or "")
+    return Item(
+        Kind.REASONING,
+        opaque=content.opaque(signature or thought),
+        tokens=estimate_tokens(thought),
+        signed=bool(signature),
+    )
+
+
+_PROMPT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class MessagesReply(Reply):
+    def __init__(self, watch: CallFilter | None) -> None:
+        self._numbering = Numbering()
+        self._shown: list[Json] = []
+        self._blocks: dict[Any, Json] = {}
+        super().__init__(watch)
+
+    def next_round(self) -> None:
+        super().next_round()
+        self._shown = self._shown_so_far()
+        self._blocks = {}
+        self._numbering.numbers = {}
+        self._held: dict[Any, list[tuple[Json, Event]]] = {}
+        self._reported: Json = {}
+        self._ending: Json = {}
+
+    def feed(self, event: Event) -> bytes:
+        value = event.json()
+        if not fits(value, MessagesEvent):
+            return event.raw
+        kind = value["type"]
+        if kind == "message_start":
+            self._report(value.get("message", {}).get("usage"))
+            return event.raw if self.rounds == 1 else b""
+        if kind == "message_delta":
+            self._report(value.get("usage"))
+            self._stop(value.get("delta") or {})
+            self._ending = value
+            released = b"".join(self._release(index) for index in list(self._held))
+            return released + (b"" if self.altered else event.raw)
+        if kind in ("message_stop", "error"):
+            self.ended = True
+            self.complete &= kind != "error"
+            return b"" if self.altered and kind != "error" else event.raw
+        return self._feed_block(event, value) if self.watch and "index" in value else event.raw
+
+    def _feed_block(self, event: Event, value: Json) -> bytes:
+        assert self.watch
+        index = value["index"]
+        block = self._blocks.setdefault(index, {})
+        if start := value.get("content_block"):
+            accumulate(block, start)
+            if start.get("type") == "tool_use" and self.watch.holds(start.get("name")):
+                self._held[index] = []
+        elif delta := value.get("delta"):
+            fields = {name: inner for name, inner in delta.items() if name != "type"}
+            accumulate(block, {"citations": [fields["citation"]]} if "citation" in fields else fields)
+        if index not in self._held:
+            return self._emit(value, event)
+        self._held[index].append((value, event))
+        return self._release(index) if value.get("type") == "content_block_stop" else b""
+
+    def _release(self, index: Any) -> bytes:
+        events = self._held.pop(index)
+        if self._is_hidden(_finished(self._blocks[index])):
+            self.altered = True
+            return b""
+        return b"".join(self._emit(value, event) for value, event in events)
+
+    def _emit(self, value: Json, original: Event) -> bytes:
+        number = self._numbering.of(value["index"])
+        return original.raw if number == value["index"] else named_event(value | {"index": number})
+
+    def take(self, body: Json) -> None:
+        self._report(body.get("usage"))
+        self._stop(body)
+        self.ended, self._ending = True, body
+        if self.watch and fits(body, MessagesBody):
+            self._blocks = dict(enumerate(body.get("content") or []))
+            self.altered |= any(map(self._is_hidden, self._blocks.values()))
+
+    def output(self) -> list[Json]:
+        blocks = [block for block in map(_finished, self._blocks.values()) if block.get("text", "-").strip()]
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def closing_events(self) -> bytes:
+        if not self.altered or not self._ending:
+            return b""
+        delta = self._closing(self._ending.get("delta") or {})
+        # The stream opened with the first round's prompt size, and clients take the later figures.
+        usage = with_earlier_output(self._reported, self.earlier_output, "output_tokens")
+        return named_event(self._ending | {"delta": delta, "usage": usage}) + named_event({"type": "message_stop"})
+
+    def whole_body(self) -> Json | None:
+        if not self.altered:
+            return None
+        usage = with_earlier_output(self._reported, self.earlier_output, "output_tokens")
+        return self._closing(self._ending) | {"content": self._shown_so_far(), "usage": usage}
+
+    def failure(self, error: Json) -> bytes:
+        return named_event(error | {"type": "error"})
+
+    def keepalive(self) -> bytes:
+        return named_event({"type": "ping"})
+
+    def _stop(self, holder: Json) -> None:
+        self.ended |= holder.get("stop_reason") is not None
+        self.complete = holder.get("stop_reason") in ("tool_use", "end_turn")
+
+    def _closing(self, holder: Json) -> Json:
+        calls = any(block.get("type") == "tool_use" for block in self._shown_so_far())
+        return holder | {"stop_reason": "end_turn"} if holder.get("stop_reason") == "tool_use" and not calls else holder
+
+    def _report(self, usage: Any) -> None:
+        if isinstance(usage, dict):
+            self._reported |= {name: value for name, value in usage.items() if value is not None}
+        uncached, cached, written = (whole_number(self._reported, name) for name in _PROMPT_FIELDS)
+        if uncached is not None:
+            output = whole_number(self._reported, "output_tokens") or 0
+            self.usage = Usage(uncached + (cached or 0) + (written or 0), cached, written, output)
+
+    def _is_hidden(self, block: Json) -> bool:
+        is_call = block.get("type") == "tool_use"
+        return bool(self.watch and is_call and self.watch.intercepts(block.get("name", ""), text(block.get("input"))))
+
+    def _shown_so_far(self) -> list[Json]:
+        return [*self._shown, *(block for block in map(_finished, self._blocks.values()) if not self._is_hidden(block))]
+
+
+def _finished(block: Json) -> Json:
+    whole: Json = settled(block)
+    if streamed := whole.pop("partial_json", None):
+        with suppress(ValueError, RecursionError):
+            whole["input"] = json.loads(streamed)
+    return whole

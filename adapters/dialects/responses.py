@@ -1,0 +1,248 @@
+"""OpenAI Responses."""
+
+from typing import Any
+
+from trimtab.adapters.dialects import content
+from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits, openai_traits
+from trimtab.adapters.dialects.jsontext import Json, text
+from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, openai_usage, with_earlier_output
+from trimtab.adapters.dialects.shapes import ResponsesBody, ResponsesEvent, ResponsesItem, fits
+from trimtab.adapters.dialects.stream import Event, named_event
+from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.decision import Addition
+from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
+
+_RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
+_ENCRYPTED_CHARACTERS_PER_TOKEN = 8
+
+
+class Responses(Dialect):
+    name = "responses"
+    path = "/v1/responses"
+    history_field = "input"
+    message_shape = ResponsesItem
+    system_field = "instructions"
+
+    def traits(self, field: Field) -> Traits:
+        held = field("previous_response_id") or field("conversation")
+        # A stored prompt brings its own tools, which a `tools` field would replace.
+        return openai_traits(field) | {
+            "may_declare_recall": not field("background") and not field("prompt"),
+            "stored": field("store") is not False,
+            "continues": str(held or ""),
+        }
+
+    def split(self, message: Json) -> list[Piece]:
+        kind = message.get("type") or "message"
+        if kind == "message" and message.get("role") == "assistant":
+            return [(content.content_item(Kind.ASSISTANT, message.get("content")), message)]
+        if kind == "message" and message.get("role") in ("system", "developer", "user"):
+            return content.split_message(message, content.ROLES[message["role"]])
+        if kind in _RESULT_TYPES:
+            item = content.content_item(Kind.RESULT, message.get("output"), message.get("call_id"))
+        elif kind in tuple(CALL_FIELDS):
+            name, arguments = call_parts(message)
+            item = Item(Kind.CALL, arguments, str(message.get("call_id") or ""), name)
+        elif kind == "reasoning":
+            # Clients blank old summaries, so the encrypted form identifies the item where there is one.
+            encrypted = str(message.get("encrypted_content") or "")
+            identity = encrypted or [message.get("summary"), message.get("content") or None]
+            tokens = len(encrypted) // _ENCRYPTED_CHARACTERS_PER_TOKEN
+            item = Item(Kind.REASONING, opaque=content.opaque(identity), tokens=tokens)
+        else:
+            item = content.unknown_item(message)
+        return [(item, message)]
+
+    def join(self, first: Json, second: Json) -> Json | None:
+        role = first.get("role")
+        if role != second.get("role") or role not in ("system", "developer", "user"):
+            return None
+        return first | {"content": [*self.contents(first), *self.contents(second)]}
+
+    def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json:
+        item, message = piece
+        if item.kind is Kind.CALL:
+            return message | {CALL_FIELDS[message["type"]]: text}
+        if item.kind is Kind.ASSISTANT:
+            message = {name: value for name, value in message.items() if name != "id"}
+        name = _content_field(message)
+        return message | {name: content.with_text(message.get(name), text, keep_media, "input_text")}
+
+    def with_mark(self, message: Json, lifetime: str | None) -> Json:
+        name = _content_field(message)
+        return message | {name: content.with_mark(message[name], {self.mark_field: {"mode": "explicit"}}, "input_text")}
+
+    def contents(self, message: Json) -> list[Any]:
+        return content.parts_of(message.get(_content_field(message)), "input_text")
+
+    def message_for(self, addition: Addition, media: list[Json]) -> Json:
+        if addition.kind is Kind.RESULT:
+            kind = "custom_tool_call_output" if addition.answers_custom else "function_call_output"
+            return {"type": kind, "call_id": addition.call_id, "output": addition.text}
+        role = "developer" if addition.kind is Kind.SYSTEM else addition.kind.value
+        parts = content.parts_of(addition.text, "output_text" if role == "assistant" else "input_text")
+        return {"type": "message", "role": role, "content": [*parts, *media]}
+
+    def with_recall(self, tools: list[Any]) -> list[Any]:
+        recall = {
+            "type": "function",
+            "name": RECALL_TOOL,
+            "description": DESCRIPTION,
+            "strict": False,
+            "parameters": PARAMETERS,
+        }
+        for at, tool in enumerate(tools):
+            if isinstance(tool, dict) and (tool.get("type"), tool.get("name")) == ("namespace", "functions"):
+                return [*tools[:at], tool | {"tools": [*tool["tools"], recall]}, *tools[at + 1 :]]
+        return [*tools, recall]
+
+    def reply(self, field: Field, watch: CallFilter | None) -> Reply:
+        return ResponsesReply(watch, stored=field("store") is not False)
+
+
+def _content_field(message: Json) -> str:
+    return "output" if message.get("type") in _RESULT_TYPES else "content"
+
+
+CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
+_OPENING = ("response.created", "response.in_progress", "response.queued")
+_ENDING = ("response.completed", "response.incomplete", "response.failed")
+
+
+def call_parts(call: Json) -> tuple[str, str]:
+    arguments = call.get(CALL_FIELDS[call["type"]]) or ""
+    return str(call.get("name") or ""), arguments if isinstance(arguments, str) else text(arguments)
+
+
+class ResponsesReply(Reply):
+    def __init__(self, watch: CallFilter | None, stored: bool) -> None:
+        self._stored = stored
+        self._opening: Json = {}
+        self._numbering = Numbering()
+        self._sequence = -1
+        self._shown: list[Json] = []
+        self._items: dict[Any, Json] = {}
+        self._response: Json = {}
+        super().__init__(watch)
+
+    def next_round(self) -> None:
+        super().next_round()
+        self._shown = self._shown_so_far()
+        self._items, self._response = {}, {}
+        self._numbering.numbers = {}
+        self._held: dict[Any, list[Json]] = {}
+        self._ending: Json = {}
+
+    def feed(self, event: Event) -> bytes:
+        value = event.json()
+        if not fits(value, ResponsesEvent):
+            return b"" if self.altered and event.data.strip() == b"[DONE]" else event.raw
+        kind = value["type"]
+        if kind in _ENDING:
+            self.take(value.get("response") or {})
+            self.complete = kind == "response.completed"
+        elif kind == "error":
+            self.ended = True
+        elif kind in _OPENING:
+            self._opening = self._opening or value.get("response") or {}
+        if not self.watch:
+            self._sequence = value.get("sequence_number") or self._sequence
+            return event.raw
+        if kind in _ENDING:
+            released = b"".join(self._release(index) for index in list(self._held))
+            self._ending = value
+            return released + (b"" if self.altered else self._emit(value | {"response": self._for_client()}))
+        if kind in _OPENING:
+            return (
+                b"" if self.rounds > 1 else self._emit(value | {"response": _without_recall(value.get("response", {}))})
+            )
+        return self._feed_item(event, value)
+
+    def _feed_item(self, event: Event, value: Json) -> bytes:
+        assert self.watch
+        item = value.get("item")
+        index = value.get("output_index", item.get("id") or item.get("call_id") if item else value.get("item_id"))
+        done = value["type"] == "response.output_item.done"
+        if item and done:
+            self._items[index if index is not None else len(self._items)] = item
+        if item and item.get("type") in tuple(CALL_FIELDS) and self.watch.holds(item.get("name")):
+            self._held.setdefault(index, [])
+        if index not in self._held:
+            return self._emit(value, event)
+        self._held[index].append(value)
+        return self._release(index) if done else b""
+
+    def _release(self, index: Any) -> bytes:
+        events = self._held.pop(index)
+        announced = next(event["item"] for event in reversed(events) if event.get("item"))
+        whole = next((item for item in self.output() if item.get("call_id") == announced.get("call_id")), announced)
+        if self._is_hidden(whole):
+            self.altered = True
+            return b""
+        return b"".join(map(self._emit, events))
+
+    def _emit(self, value: Json, original: Event | None = None) -> bytes:
+        numbers = {"output_index": self._numbering.of(value["output_index"])} if "output_index" in value else {}
+        if value.get("sequence_number") is not None:
+            self._sequence = self._sequence + 1 if self.altered else max(self._sequence + 1, value["sequence_number"])
+            numbers["sequence_number"] = self._sequence
+        unchanged = original and all(value[name] == number for name, number in numbers.items())
+        return original.raw if original and unchanged else named_event(value | numbers)
+
+    def take(self, body: Json) -> None:
+        self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens")
+        self.ended, self.complete = True, body.get("status") in (None, "completed")
+        self._response = body if fits(body, ResponsesBody) else {}
+        self.altered |= any(map(self._is_hidden, self.output()))
+
+    def output(self) -> list[Json]:
+        """Some servers list the items only as they finish, and others only at the end."""
+        return list(self._response.get("output") or self._items.values())
+
+    def closing_events(self) -> bytes:
+        return self._emit(self._ending | {"response": self._for_client()}) if self.altered and self._ending else b""
+
+    def whole_body(self) -> Json | None:
+        body = self._for_client()
+        return None if body == self._response else body
+
+    def failure(self, error: Json) -> bytes:
+        detail = {"code": error["error"].get("code") or "server_error", "message": error["error"].get("message")}
+        failed = _without_recall(self._opening) | {"status": "failed", "error": detail}
+        # Agents act on the first of these, and the SDKs raise on the second.
+        events = [{"type": "response.failed", "response": failed}, {"type": "error", **detail, "error": detail}]
+        return b"".join(self._emit(event | {"sequence_number": 0}) for event in events)
+
+    def keepalive(self) -> bytes:
+        event = {"type": "response.in_progress", "response": _without_recall(self._opening), "sequence_number": 0}
+        return self._emit(event) if self._opening else b""
+
+    def _is_hidden(self, item: Json) -> bool:
+        return bool(self.watch and item.get("type") in tuple(CALL_FIELDS) and self.watch.intercepts(*call_parts(item)))
+
+    def _shown_so_far(self) -> list[Json]:
+        return [*self._shown, *(item for item in self.output() if not self._is_hidden(item))]
+
+    def _for_client(self) -> Json:
+        response: Json = _without_recall(self._response) if self.watch else self._response
+        if not self.altered:
+            return response
+        response = response | {"output": self._shown_so_far()}
+        if "usage" in response:
+            response["usage"] = with_earlier_output(
+                response["usage"], self.earlier_output, "output_tokens", "total_tokens"
+            )
+        # A stored response is continued by the id of its last round.
+        return response if self._stored or "id" not in self._opening else response | {"id": self._opening["id"]}
+
+
+def _name_of(tool: Any) -> Any:
+    return tool.get("name") if isinstance(tool, dict) else None
+
+
+def _without_recall(holder: Any) -> Any:
+    """A response repeats the request's tools."""
+    if not isinstance(holder, dict) or not isinstance(holder.get("tools"), list):
+        return holder
+    return holder | {"tools": [_without_recall(tool) for tool in holder["tools"] if _name_of(tool) != RECALL_TOOL]}

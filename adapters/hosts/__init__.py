@@ -1,1 +1,0 @@
-"""The agents that trimtab can be installed into, and their configuration files."""

@@ -1,1 +1,0 @@
-"""Readers for the logs that agents keep."""

@@ -1,0 +1,56 @@
+"""Each new tool result is reduced once, before its first trip upstream."""
+
+from trimtab.policies.conversation import Conversation, Kind
+from trimtab.policies.decision import Cause, Decision, Edit
+from trimtab.policies.inputs import Inputs, Rewrite
+from trimtab.policies.markers import ref_of
+from trimtab.policies.reduction import reduce_output
+from trimtab.policies.reduction.purpose import ToolOutput
+from trimtab.policies.rewrite.history import History
+from trimtab.policies.rewrite.pricing import HEAD, Cache
+from trimtab.policies.steps import call_of
+
+
+def reduce_new_results(
+    conversation: Conversation,
+    decision: Decision,
+    previous: Decision | None,
+    cache: Cache,
+    situation: Inputs,
+    may_omit: bool,
+) -> Rewrite | None:
+    """Gives a rewrite where an omission was worth declaring the recall tool for."""
+    items = conversation.items
+    new = range(max(previous.length if previous else 0, conversation.signed_end), conversation.length)
+    results = [at for at in new if items[at].kind is Kind.RESULT and not items[at].pinned]
+    may_omit &= decision.recall or not conversation.signed_end
+    edits = {at: edit for at in results if (edit := _reduce(conversation, at, situation, may_omit))}
+    omitting = [at for at, edit in edits.items() if edit.omits]
+    rewrite = None
+    if omitting and not decision.recall:
+        saving = sum(items[at].tokens - edits[at].tokens for at in omitting)
+        price = cache.price(History(items, decision), HEAD, 0)
+        if saving * cache.rules.write >= price:
+            decision.recall = True
+            rewrite = Rewrite("oversized result", HEAD, saving, price=price) if cache.end else None
+        else:
+            for at in omitting:
+                del edits[at]
+            edits |= {at: edit for at in omitting if (edit := _reduce(conversation, at, situation, False))}
+    decision.edits |= edits
+    return rewrite
+
+
+def _reduce(conversation: Conversation, at: int, situation: Inputs, may_omit: bool) -> Edit | None:
+    items = conversation.items
+    call = call_of(items, at)
+    if call is None and not items[at].call_id:
+        return None  # it looks like a tool's output, but nothing asked for it
+    output = ToolOutput(items[at].text, call.name if call else "", call.text if call else "")
+    # An omission takes the result's images with it, and these are new.
+    ref = ref_of(items, at, at + 1) if may_omit and not items[at].images else None
+    reduced = reduce_output(output, situation.mode.reduction, situation.count, ref)
+    if reduced is None or not reduced.text.strip():
+        return None
+    tokens = max(items[at].tokens - sum(reduced.saved.values()), 1)
+    return Edit(Cause.REDUCTION, reduced.text, tokens, reduced.omits, tuple(reduced.saved.items()))

@@ -1,0 +1,112 @@
+"""What a call was after. JSON from a file looks like JSON from an API, so only the call can tell them apart."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """A tool's whole result, in the client's wrapper, with the call that asked for it."""
+
+    text: str
+    call_name: str = ""
+    call_arguments: str = ""
+
+
+class Purpose(Enum):
+    READ = auto()  # prints a file, which the agent may go on to edit
+    SEARCH = auto()  # prints lines of files
+    OTHER = auto()
+    UNKNOWN = auto()  # the call is not in the request
+
+
+_COMMAND_KEYS = {"command", "commands", "cmd", "script", "code", "input", "chars", "keystrokes"}
+_PATTERN_KEYS = {"pattern", "regex", "query"}
+_PATH_KEY = re.compile(r"path|file", re.IGNORECASE)
+_READING_TOOL = re.compile(r"(?:^|[_.-])(?:read|view|cat|open)$|(?:read|view|open|get|show|load).{0,8}file", re.I)
+_FILE_NAME = re.compile(r"(?!https?:)[^\s@]{0,300}\.[A-Za-z]\w{0,9}")
+_NEVER_EDITED = re.compile(r"\.(?:log(?:\.\d+)?|out|output|pdf|docx|xlsx|pptx)$", re.IGNORECASE)  # not as text
+
+_PRINTERS = {"cat", "bat", "batcat", "nl", "sed", "head", "tail", "tac", "awk", "jq", "yq", "get-content"}
+_PRINTERS_OF_NAMED_FILES = {"less", "more", "type", "gc", "view", "open", "json.tool"}  # mostly plain words too
+_SEARCHERS = {"grep", "egrep", "fgrep", "rg", "ag", "ack", "select-string"}
+_NAMES = "|".join(map(re.escape, sorted(_PRINTERS | _PRINTERS_OF_NAMED_FILES | _SEARCHERS | {"show", "cat-file"})))
+_PROGRAM = re.compile(rf"""[\s"'`(;|&>/]({_NAMES})(?![^\s"'|;&)])([^|;&\n]*)""")
+_SHORT_COMMAND = 200
+_WORD = re.compile(r"[^\s\"'`()\[\],]+")
+_WRITES = re.compile(r"<<|(?<![2=-])>\s*[^\s&]")
+_READING_CODE = ("open(", "read_text", "read_bytes", "read_file", "readFile", "ReadFile", "ReadAllText", "getsource(")
+
+
+def purpose_of(output: ToolOutput) -> Purpose:
+    """When in doubt a call counts as a read: that costs some tokens, and the other mistake costs a failed edit."""
+    if not output.call_name and not output.call_arguments:
+        return Purpose.UNKNOWN
+    try:
+        fields = list(_fields("command", json.loads(output.call_arguments)))
+    except (ValueError, RecursionError):
+        fields = [("command", _without_commentary(output))]
+    found = _of_command(" ".join(value for key, value in fields if key in _COMMAND_KEYS))
+    if found is not Purpose.OTHER:
+        return found
+    paths = [value for key, value in fields if _PATH_KEY.search(key) or _FILE_NAME.fullmatch(value)]
+    if paths and all(map(_NEVER_EDITED.search, paths)):
+        return Purpose.OTHER
+    if _READING_TOOL.search(output.call_name):
+        return Purpose.READ
+    keys = {key for key, _ in fields}
+    if "pattern" in keys or (paths and keys & _PATTERN_KEYS):
+        return Purpose.SEARCH
+    return Purpose.READ if paths else Purpose.OTHER
+
+
+def _fields(key: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _fields(key, item)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _fields(name, item)
+
+
+def _without_commentary(output: ToolOutput) -> str:
+    """An agent without tool calls puts its command in a fence; a script holds its commands as escaped strings."""
+    fenced = [] if output.call_name else output.call_arguments.split("```")[1::2]
+    return "\n".join(fenced) or output.call_arguments.replace("\\n", "\n")
+
+
+def _of_command(command: str) -> Purpose:
+    if any(call in command for call in _READING_CODE):
+        return Purpose.READ
+    found, at = Purpose.OTHER, 0
+    command = " " + command.lower()
+    while program := _PROGRAM.search(command, at):
+        name, rest, at = program[1], program[2], program.end()
+        before = command[max(program.start() - 20, 0) : program.start() + 1].rstrip()
+        if before.endswith("|") and not before.endswith("||"):
+            continue  # filters another program's output
+        if name in _SEARCHERS:
+            found = Purpose.SEARCH
+        elif _prints_file(name, rest.partition("</")[0]):
+            return Purpose.READ
+        elif name not in _PRINTERS:
+            at = program.end(1) if len(rest) < _SHORT_COMMAND else at  # a plain word, perhaps before a command
+    return found
+
+
+def _prints_file(program: str, rest: str) -> bool:
+    words = _WORD.findall(rest)
+    files = [word for word in words if _FILE_NAME.fullmatch(word) and not word.startswith("-")]
+    if files and all(map(_NEVER_EDITED.search, files)):
+        return False
+    if program == "show":
+        return any(":" in word.rstrip(":") for word in words if not word.startswith(("-", "http")))
+    if program in _PRINTERS_OF_NAMED_FILES:
+        return bool(files)
+    writes = _WRITES.search(rest) if program == "cat" else program == "sed" and "-i" in words
+    return not writes

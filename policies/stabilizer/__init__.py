@@ -1,1 +1,0 @@
-"""Keeping the start of a prompt the same while a client varies it."""

@@ -1,1 +1,0 @@
-"""Who may use the gateway, and with whose key."""

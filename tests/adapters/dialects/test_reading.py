@@ -1,0 +1,49 @@
+import json
+from random import Random
+
+import pytest
+
+from tests.support.agent import output
+from trimtab.adapters.dialects import CHAT
+from trimtab.adapters.dialects.reading import BodyReader
+from trimtab.adapters.dialects.writing import write
+from trimtab.policies.conversation import estimate_tokens
+from trimtab.policies.decision import Cause, Edit, Outbound
+
+MESSAGES = [{"role": "user" if number % 2 else "assistant", "content": output(number % 5, 40)} for number in range(30)]
+
+
+def seen(reader, body, outbound):
+    try:
+        document = reader.read(body)
+    except ValueError:
+        return None
+    return [item.key for item in document.conversation.items], document.options, write(document, outbound)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_reader_that_knows_earlier_bodies_reads_and_writes_as_a_new_one_does(seed):
+    random, reader = Random(seed), BodyReader(CHAT, estimate_tokens)
+    for _ in range(25):
+        history = MESSAGES[: random.randrange(12, 30)]
+        body = json.dumps({"model": "m", "messages": history, "user": random.choice("ab")}).encode()
+        if random.random() < 0.3:
+            cut = random.randrange(len(body) - 9_000, len(body))
+            body = (
+                body[:cut]
+                + random.choice([b"", b"]", b'"', b"]}", b'], "messages": ['])
+                + body[cut + random.randrange(3) :]
+            )
+        edits = {at: Edit(Cause.KEEP_LAST, random.choice([None, "short"])) for at in random.sample(range(9), 2)}
+        outbound = Outbound(edits, marks=frozenset({random.choice([9, 10])}))
+        assert seen(reader, body, outbound) == seen(BodyReader(CHAT, estimate_tokens), body, outbound)
+
+
+@pytest.mark.parametrize("ending", [b"]}", b'{"role": "user"}], "messages": [{"role": "user"}]}'])
+def test_a_known_start_with_another_structure_behind_it_is_read_afresh(ending):
+    reader = BodyReader(CHAT, estimate_tokens)
+    reader.read(json.dumps({"messages": MESSAGES}).encode())
+    body = json.dumps({"messages": MESSAGES[:-3]}).encode()[:-2] + b", " + ending
+    assert seen(reader, body, Outbound(recall=True)) == seen(
+        BodyReader(CHAT, estimate_tokens), body, Outbound(recall=True)
+    )
