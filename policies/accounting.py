@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from trimtab.policies.conversation import Conversation
 from trimtab.policies.decision import Cause, Decision
-from trimtab.policies.inputs import Outcome
 from trimtab.policies.provider import Rules
+from trimtab.policies.worksheet import Outcome
 
 WHOLE_HISTORY = "whole_history"
 HIT_SHARE = 0.5  # below this share of the expected tokens, a request has missed the cache
@@ -38,7 +38,9 @@ class Bill:
 
 def input_cost(prompt: float, cached: float, written: float | None, rules: Rules) -> float:
     fresh = max(prompt - cached, 0)
-    stored = (fresh if rules.marks and prompt >= rules.minimum else 0) if written is None else min(written, fresh)
+    stored = (
+        (fresh if rules.breakpoint_field and prompt >= rules.minimum else 0) if written is None else min(written, fresh)
+    )
     return cached * rules.read + stored * rules.write + fresh - stored
 
 
@@ -50,7 +52,7 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
     """`rounds` are the upstream calls that one request took; all but the first come of recalls."""
     first, edited = rounds[0], edited or outcome.whole
     scale = first.prompt / max(outcome.sent_tokens, 1)  # the provider's tokens for each of the gateway's
-    expected = outcome.expected_cached * scale if outcome.expected_cached * scale >= rules.minimum else 0
+    expected = outcome.cached.sent * scale if outcome.cached.sent * scale >= rules.minimum else 0
     cached = expected if first.cached is None else first.cached
     opening = input_cost(first.prompt, cached, first.written, rules)
     recalls = sum(usage.output for usage in rounds[:-1]) * rules.output
@@ -66,24 +68,24 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
     direct = opening
     if edited:
         if missed:  # what the provider failed to cache for the gateway, it would have failed to cache for the client
-            direct_cached = outcome.direct_cached * scale * cached / expected
+            direct_cached = outcome.cached.direct * scale * cached / expected
         elif not expected:  # a hit that other conversations prepared would have been the client's too
-            direct_cached = max(cached, outcome.direct_cached * scale)
-        elif outcome.direct_cached:
-            direct_cached = cached + (outcome.direct_cached - outcome.expected_cached) * scale
+            direct_cached = max(cached, outcome.cached.direct * scale)
+        elif outcome.cached.direct:
+            direct_cached = cached + (outcome.cached.direct - outcome.cached.sent) * scale
         else:
             direct_cached = 0
         direct_cached = (
             min(direct_cached, direct_prompt) if direct_cached >= rules.minimum else min(cached, direct_cached)
         )
-        never_cached = rules.marks == "cache_control" and not conversation.client_marks and not conversation.marks_last
+        never_cached = _needs_breakpoints(conversation, rules) and not conversation.automatic_breakpoint
         direct = direct_prompt if never_cached else input_cost(direct_prompt, direct_cached, None, rules)
 
     miss, lost = "", 0.0
     if missed:
         miss, lost = "the provider did not use its cache, though the prefix was unchanged", expected - cached
-    elif outcome.miss and first.cached is not None and cached < HIT_SHARE * outcome.could_cache * scale:
-        miss, lost = outcome.miss, outcome.could_cache * scale - cached
+    elif outcome.cached.miss and first.cached is not None and cached < HIT_SHARE * outcome.cached.possible * scale:
+        miss, lost = outcome.cached.miss, outcome.cached.possible * scale - cached
     savings = _attribute(direct - opening, direct_prompt - first.prompt, conversation, outcome, rules) if edited else {}
     if recalls:
         savings[Cause.RECALL.value] = savings.get(Cause.RECALL, 0) - recalls
@@ -113,15 +115,20 @@ def _attribute(
     rate = rules.read * (fewer / total if total > 0 and fewer > 0 else 1)
     savings = {name: tokens * rate for name, tokens in removed.items() if tokens}
     rest = saved - sum(savings.values())
-    stabilized = outcome.absorbed or not savings
+    stabilized = outcome.cached.absorbed or not savings
     if outcome.whole:
         savings[WHOLE_HISTORY] = rest
     elif outcome.rewrite:
         owner = Cause.EVICTION if any(fold.evicted for fold in outcome.decision.folds) else Cause.KEEP_LAST
         savings[owner.value] = savings.get(owner, 0) + rest
-    elif stabilized or (rules.marks == "cache_control" and not conversation.client_marks):
+    elif stabilized or _needs_breakpoints(conversation, rules):
         savings[Cause.STABILIZER.value] = rest
     else:
         weight = sum(map(abs, savings.values())) or 1
         savings = {name: share + rest * abs(share) / weight for name, share in savings.items()}
     return savings
+
+
+def _needs_breakpoints(conversation: Conversation, rules: Rules) -> bool:
+    """The provider caches only at breakpoints, and the client set none."""
+    return bool(rules.breakpoint_field) and not conversation.caches_unasked and not conversation.client_breakpoints

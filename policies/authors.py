@@ -1,6 +1,10 @@
 """Who wrote an item: a person, the agent that they run, or a tool."""
 
 import re
+from collections.abc import Sequence
+
+from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.steps import Turn
 
 _TAGS = "tool_response|tool_result|tool_output|function_results?|observation"
 # The opening of a wrapper, and the ending that it must have: text after a pasted output is a person's.
@@ -16,7 +20,7 @@ _OPENING_TAG = re.compile(rf"<({_TAGS}|returncode)[ >]")
 _WORDS_BETWEEN = re.compile(rf"</({_TAGS}|output)>\s*+[^<]")
 _MOVING_CONTEXT = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
 _COMPACTION = ("CONTEXT CHECKPOINT COMPACTION", "create a detailed summary of the conversation")
-_HOST_INSTRUCTIONS = ("# AGENTS.md instructions", "<environment_context>", "<user_instructions>")
+_AGENT_CONTEXT = ("# AGENTS.md instructions", "<environment_context>", "<user_instructions>")
 
 
 def is_tool_output(text: str) -> bool:
@@ -38,5 +42,12 @@ def asks_for_summary(text: str) -> bool:
     return any(phrase in text[:1_000] for phrase in _COMPACTION)
 
 
-def is_host_instruction(text: str) -> bool:
-    return text.startswith(_HOST_INSTRUCTIONS)
+def is_agent_context(text: str) -> bool:
+    return text.startswith(_AGENT_CONTEXT)
+
+
+def request_of(items: Sequence[Item], turn: Turn) -> Item:
+    """The message that says what the user wants: agents put their own context before it."""
+    said = [item for item in items[turn.first : turn.reply] if item.kind is Kind.USER and item.text]
+    own = [item for item in said if not is_agent_context(item.text) and not item.text.startswith("<system-")]
+    return (own or said or [items[turn.first]])[-1]

@@ -24,6 +24,12 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
+    """An attribute that is computed on first use.
+
+    Before Python 3.12, `functools.cached_property` takes one lock for all instances of a class, so a large
+    conversation in one thread would hold up every other request.
+    """
+
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute = compute
 
@@ -54,7 +60,12 @@ def digest(*parts: str) -> bytes:
 
 @dataclass(eq=False)
 class Item:
-    """One block of a prompt. Items are shared between requests, so what is derived from one is derived once."""
+    """One block of a prompt.
+
+    Requests in several threads share an item, so what is derived from one is derived once. That needs no lock: the
+    reader sets the fields before it shares the item, a lazy value is the same whoever computes it, and `link` is
+    replaced whole and checked on use.
+    """
 
     kind: Kind
     text: str = ""  # of a call, its arguments
@@ -65,7 +76,7 @@ class Item:
     images: int = 0
     signed: bool = False  # thinking that is valid only behind the prefix it was made with
     pinned: bool = False  # holds something that the provider acts on
-    marked: bool = False  # carries a cache breakpoint of the client's
+    has_breakpoint: bool = False  # carries a cache breakpoint of the client's
     link: tuple[bytes, bytes] = (b"", b"")  # the hash of the history in which it was last seen, before and after it
 
     @lazy
@@ -126,8 +137,9 @@ class Conversation:
     thinks: bool = False
     compacting: bool = False  # the client asks for a summary to replace its history
     has_cache_key: bool = False
-    client_marks: int = 0  # cache breakpoints, wherever they are
-    marks_last: bool = False  # the provider puts a breakpoint on the last block by itself
+    client_breakpoints: int = 0  # cache breakpoints, wherever they are
+    automatic_breakpoint: bool = False  # the provider puts a breakpoint on the last block by itself
+    caches_unasked: bool = True  # the provider caches a request that has no breakpoint at all
     cache_lifetime: int | None = None  # seconds, where the request asks for more than the default
     transients: tuple[int, ...] = ()  # the places, between items, of messages that the client will move or remove
 
@@ -172,3 +184,18 @@ class Conversation:
     def signed_end(self) -> int:
         """The index after the last signed thinking, or 0. Changing anything before it invalidates that thinking."""
         return max([at + 1 for at, item in enumerate(self.items) if item.signed], default=0)
+
+
+def chain(caller: str, conversation: Conversation) -> list[bytes]:
+    """A hash for every prefix of the items, the empty one first.
+
+    The system prompt and the tools are left out: they drift within a conversation and are shared between many.
+    """
+    links = [link := digest(caller, conversation.continues)]
+    for item in conversation.items:
+        before, after = item.link
+        if before != link:
+            after = sha256(link + item.key).digest()
+            item.link = (link, after)
+        links.append(link := after)
+    return links

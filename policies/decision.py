@@ -69,6 +69,8 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
 
 class Decision(Struct, omit_defaults=True):
+    """What is sent. The steps of `decide` fill in a copy of their own. Once returned, it never changes."""
+
     conversation: str = ""
     length: int = 0  # it was made for this many items
     time: float = 0.0
@@ -88,7 +90,7 @@ class Decision(Struct, omit_defaults=True):
     folds: tuple[Fold, ...] = ()
     index_at: int | None = None  # the note that lists the names in what was omitted
     index_tokens: int = 0
-    marks: tuple[int, ...] = ()  # items that carry a cache breakpoint of the gateway's
+    breakpoints: tuple[int, ...] = field(default=(), name="marks")  # items that carry one of the gateway's
     spaces: tuple[str, ...] = ()  # memory written by this lineage
 
     @property
@@ -125,10 +127,10 @@ class Outbound(Struct, frozen=True):
 
     edits: dict[int, Edit] = field(default_factory=dict)
     additions: dict[int, tuple[Addition, ...]] = field(default_factory=dict)
-    marks: frozenset[int] = frozenset()
+    breakpoints: frozenset[int] = frozenset()
     system_edits: dict[int, Edit] = field(default_factory=dict)
     behind_system: Addition | None = None
-    system_marks: frozenset[int] = frozenset()
+    system_breakpoints: frozenset[int] = frozenset()
     tools_text: str | None = None  # the same tools, in the order first seen
     recall: bool = False
     cache_key: str = ""

@@ -4,12 +4,15 @@ import re
 from collections.abc import Sequence
 from hashlib import sha256
 
-from trimtab.policies.conversation import Conversation, Item, digest
+from trimtab.policies.conversation import Item
 
 RECALL_TOOL = "trimtab_recall"
 
 # The quotes are optional and may be escaped, because a marker is also looked for inside JSON arguments.
 _MARKER = re.compile(r"\[trimtab\b[^\]]{0,400}?ref=\\*\"?(\d+(?:-\d+)?:[0-9a-f]{4})")
+
+
+_REF = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?:[0-9a-f]{4}")
 
 
 def marker(omitted: str, ref: str) -> str:
@@ -19,24 +22,6 @@ def marker(omitted: str, ref: str) -> str:
 
 def refs_in(text: str) -> list[str]:
     return _MARKER.findall(text)
-
-
-_REF = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?:[0-9a-f]{4}")
-
-
-def chain(caller: str, conversation: Conversation) -> list[bytes]:
-    """A hash for every prefix of the items, the empty one first.
-
-    The system prompt and the tools are left out: they drift within a conversation and are shared between many.
-    """
-    links = [link := digest(caller, conversation.continues)]
-    for item in conversation.items:
-        before, after = item.link
-        if before != link:
-            after = sha256(link + item.key).digest()
-            item.link = (link, after)
-        links.append(link := after)
-    return links
 
 
 def ref_of(items: Sequence[Item], first: int, end: int) -> str:

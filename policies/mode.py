@@ -4,7 +4,7 @@ from pydantic import PositiveInt
 
 from trimtab.policies.options import Options
 from trimtab.policies.prose import ProseOptions
-from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction import ReductionOptions
 from trimtab.policies.rewrite.options import EvictionOptions, KeepOptions
 from trimtab.policies.stabilizer import StabilizerOptions
 

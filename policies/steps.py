@@ -1,4 +1,4 @@
-"""A conversation as steps: one reply of the model, with the results of its calls."""
+"""A conversation as steps and turns. A step is one reply of the model, with the results of its calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,3 +52,25 @@ def call_of(items: Sequence[Item], result: int) -> Item | None:
         if item.kind is (Kind.CALL if wanted else Kind.ASSISTANT) and item.call_id == wanted:
             return item
     return None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The user's messages from `first` to `reply`, and all that follows until the user speaks again."""
+
+    first: int
+    reply: int
+    end: int
+
+
+def split_turns(items: Sequence[Item], span: range) -> list[Turn]:
+    bounds: list[list[int]] = []
+    for at in span:
+        kind = items[at].kind
+        answered = not bounds or len(bounds[-1]) == 2
+        if kind is Kind.USER and answered:
+            bounds.append([at])
+        elif kind in BY_MODEL and not answered:
+            bounds[-1].append(at)
+    ends = [*(bound[0] for bound in bounds[1:]), span.stop]
+    return [Turn(bound[0], [*bound, end][1], end) for bound, end in zip(bounds, ends, strict=False)]

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -14,21 +15,30 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.keys import KEY, PREFIX, AccessKey, Keys, hash_of
+from trimtab.proxy.identity import CREDENTIAL_HEADERS
 from trimtab.proxy.polling import Poll
+from trimtab.proxy.routing import address_of
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError
-from trimtab.proxy.upstream import destination
+
+KEY_HEADER = b"x-trimtab-key"
+API_KEY_HEADERS = tuple(name.encode() for name in CREDENTIAL_HEADERS)
+METRICS_PATH = "/metrics"
+KEYS_NOTE_NAME = "keys-in-use"
+LOOKUP_SECONDS = 3
+FOREIGN = "without a key, only programs on this machine are served; other host names belong in `allowed_hosts`"
 
 
 class RefusedError(Exception):
+    """A request is not let through. The answer is in the caller's format, so that its agent shows the message."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"trimtab: {message}")
         self.status = status
 
     def response(self, request: Request) -> Response:
-        """In the format that the caller speaks, so that its agent shows the message."""
         headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "2"}}.get(self.status)
-        return JSONResponse(destination(request).speaks.error(self.status, str(self)), self.status, headers)
+        return JSONResponse(address_of(request).dialect.error(self.status, str(self)), self.status, headers)
 
 
 def is_loopback(host: str) -> bool:
@@ -40,6 +50,10 @@ def is_loopback(host: str) -> bool:
 
 
 def is_foreign(headers: Mapping[str, str], settings: Settings) -> bool:
+    """Keeps web pages away from a gateway that asks for no key.
+
+    A page reaches loopback under its own name (DNS rebinding), which shows in Host, or directly, which shows in Origin.
+    """
     host, origin = headers.get("host", "localhost"), headers.get("origin", "")
     # Desktop applications and extensions have schemes of their own. A sandboxed page's origin is "null".
     from_page = origin == "null" or origin.startswith(("http:", "https:"))
@@ -62,13 +76,10 @@ def _is_loopback_address(text: str) -> bool:
         return False
 
 
-MARKER_NAME = "keys-in-use"
-
-
-def mark_keys_in_use(state_dir: Path) -> None:
+def note_keys_in_use(state_dir: Path) -> None:
     """A note outside the store, so that a damaged or deleted store does not pass for one without keys."""
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (state_dir / MARKER_NAME).touch(mode=0o600)
+    (state_dir / KEYS_NOTE_NAME).touch(mode=0o600)
 
 
 def refuse_open_exposure(settings: Settings) -> None:
@@ -84,7 +95,10 @@ def refuse_open_exposure(settings: Settings) -> None:
 
 
 class Keyring:
-    """It goes by the settings that the gateway started with: an edit of the file cannot open a running gateway."""
+    """This process's copy of the access keys. One thread at a time refreshes it, and the event loop reads it.
+
+    It goes by the settings that the gateway started with: an edit of the file cannot open a running gateway.
+    """
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.failing = False
@@ -94,7 +108,7 @@ class Keyring:
         self._exposed = not is_loopback(settings.host)
         self._in_use = True
         with suppress(OSError):
-            self._in_use = (settings.state_dir / MARKER_NAME).exists()
+            self._in_use = (settings.state_dir / KEYS_NOTE_NAME).exists()
 
     @property
     def required(self) -> bool:
@@ -124,34 +138,27 @@ class Keyring:
         if keys and not self._in_use:
             self._in_use = True
             with suppress(OSError):
-                mark_keys_in_use(self._settings.state_dir)
+                note_keys_in_use(self._settings.state_dir)
         self._valid = {key.hash: key for key in keys if key.revoked is None}
         self._read_at, self.failing = started, False
 
 
-KEY_HEADER = b"x-trimtab-key"
-API_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
-METRICS_PATH = "/metrics"
-LOOKUP_SECONDS = 3
-
-FOREIGN = "without a key, only programs on this machine are served; other host names belong in `allowed_hosts`"
-
-
 class Admission:
-    """Sets `scope["tenant"]`, and `scope["key_headers"]`: those in which the access key stood for an API key."""
+    """Lets a caller in, names its tenant, and takes its access key out of the request."""
 
-    def __init__(self, app: ASGIApp, services: Services, keyring: Keyring, refresh: Poll) -> None:
-        self._app, self._services, self._keyring, self._refresh = app, services, keyring, refresh
+    def __init__(self, services: Services, keyring: Keyring, refresh: Poll) -> None:
+        self._services, self._keyring, self._refresh = services, keyring, refresh
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        try:
-            await self._app(await self._admitted(request), receive, send)
-        except RefusedError as refusal:
-            self._services.metrics.refusals.labels(refusal.status).inc()
-            await refusal.response(request)(scope, receive, send)
+    def guard(self, app: ASGIApp) -> ASGIApp:
+        """For the gateway's own routes. A request for an upstream is admitted as the first step of its way."""
+        return _Guarded(app, self)
 
-    async def _admitted(self, request: Request) -> Scope:
+    def refuse(self, request: Request, refusal: RefusedError) -> Response:
+        self._services.metrics.refusals.labels(refusal.status).inc()
+        return refusal.response(request)
+
+    async def admit(self, request: Request) -> Scope:
+        """Sets "tenant", and "key_headers": those in which the access key stood for an API key."""
         scope = request.scope
         if KEY.search(unquote_to_bytes(scope["raw_path"] + b"?" + scope["query_string"])):
             raise RefusedError(400, "an access key belongs in a header, not in the URL")
@@ -193,6 +200,19 @@ class Admission:
     def _need_store(self, available: bool) -> None:
         if not available:
             raise RefusedError(503, "access keys cannot be checked while the gateway's store is failing")
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    app: ASGIApp
+    admission: Admission
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            await self.app(await self.admission.admit(request), receive, send)
+        except RefusedError as refusal:
+            await self.admission.refuse(request, refusal)(scope, receive, send)
 
 
 def _carries_key(name: bytes, value: bytes) -> bool:

@@ -11,18 +11,17 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route, Router
+from starlette.routing import Route, Router, request_response
 
 from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.access import FOREIGN, METRICS_PATH, Admission, Keyring, RefusedError, is_foreign
-from trimtab.proxy.gateway.endpoint import Gateway
+from trimtab.proxy.gateway.request import Gateway
 from trimtab.proxy.identity import Caller, identify
 from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
 from trimtab.proxy.polling import Poll
 from trimtab.proxy.reports import summary_json
 from trimtab.proxy.services import Services
-from trimtab.proxy.shared_key import HeldKeys
 from trimtab.proxy.sweeper import Sweeper
 
 UPKEEP_SECONDS = 1
@@ -32,9 +31,11 @@ HEALTH_SECONDS = 1
 def create_app(services: Services, pid: int) -> Starlette:
     """`pid` is the process to signal in order to stop the gateway."""
     configuration = services.configuration
-    gateway, sweeper = Gateway(services), Sweeper(services.database, configuration)
+    sweeper = Sweeper(services.database, configuration)
     keyring = Keyring(services.database, configuration.settings)
     keys, store = Poll(keyring.refresh), Poll(configuration.follow_store)
+    admission = Admission(services, keyring, keys)
+    gateway = Gateway(services, admission)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -51,18 +52,18 @@ def create_app(services: Services, pid: int) -> Starlette:
             await asyncio.to_thread(services.close)
 
     guarded = [
-        Route(METRICS_PATH, partial(_metrics, services)),
         Route("/trimtab/report", partial(_report, services)),
         *memory_routes(services.memory, partial(_caller_of, services)),
         # The gateway's own paths never go upstream, even when misspelt.
         Route("/trimtab/{rest:path}", PlainTextResponse("Not Found", 404)),
-        Route("/{path:path}", HeldKeys(gateway, configuration)),
     ]
     identity = {"service": "trimtab", "version": version("trimtab"), "pid": pid}
     routes = [
         Route("/healthz", partial(_health, services, keyring, store, identity)),
         *inspector_routes(services),
-        Route("/{path:path}", Admission(Router(guarded), services, keyring, keys)),
+        Route(METRICS_PATH, admission.guard(request_response(partial(_metrics, services))), methods=["GET"]),
+        Route("/trimtab/{rest:path}", admission.guard(Router(guarded))),
+        Route("/{path:path}", gateway),
     ]
     return Starlette(routes=routes, lifespan=lifespan)
 
@@ -98,7 +99,7 @@ def _report(services: Services, request: Request) -> Response:
 
 async def _caller_of(services: Services, request: Request) -> Caller:
     caller = identify(request.headers, services.configuration.settings, request.scope.get("tenant", ""))
-    return caller if caller in services.vouched else replace(caller, account=caller.token)
+    return caller if caller in services.accepted_tokens else replace(caller, account=caller.token)
 
 
 async def _upkeep(services: Services, *polls: Poll) -> None:

@@ -3,9 +3,10 @@
 import logging
 import queue
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+
+from cachetools import FIFOCache
 
 from trimtab.adapters.models import ml_installed
 from trimtab.adapters.models.prose import load_prose_compressor
@@ -15,9 +16,9 @@ from trimtab.policies.helper import HelperModel
 from trimtab.policies.prose import ProseOptions, is_long_prose
 from trimtab.policies.reduction import is_file_read
 from trimtab.policies.reduction.purpose import ToolOutput
-from trimtab.policies.rewrite.judging import ModelEstimator, ask_model, describe_turns
-from trimtab.policies.rewrite.tasks import Estimator, Turn, Verdict, split_turns
-from trimtab.policies.steps import call_of
+from trimtab.policies.rewrite.judging import ask_model, describe_turns
+from trimtab.policies.rewrite.tasks import Verdicts
+from trimtab.policies.steps import call_of, split_turns
 from trimtab.proxy.metrics import Metrics
 
 QUEUED_JOBS = 16
@@ -60,11 +61,12 @@ class Jobs:
 
 
 class Prose:
-    """Results stay in this process. One that is used becomes part of a stored decision."""
+    """Results stay in this process, under a lock. One that is used becomes part of a stored decision."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.jobs = Jobs("prose", metrics)
-        self._ready: OrderedDict[tuple[str, bytes], str | None] = OrderedDict()
+        self._ready: FIFOCache[tuple[str, bytes], str | None] = FIFOCache(KEPT_TEXTS)
+        self._lock = threading.Lock()
         self._compressor = cache(load_prose_compressor)
 
     def prepare(self, caller: str, items: Sequence[Item], start: int, options: ProseOptions) -> None:
@@ -74,14 +76,16 @@ class Prose:
             if call and not is_file_read(ToolOutput(item.text, call.name, call.text)) and _has_models():
                 self.jobs.submit(partial(self._compress, caller, item, options))
 
-    def ready(self, caller: str, item: Item) -> str | None:
-        return self._ready.get((caller, item.key))
+    def ready(self, caller: str) -> dict[bytes, str]:
+        """By item key."""
+        with self._lock:
+            return {key: text for (owner, key), text in self._ready.items() if owner == caller and text}
 
     def _compress(self, caller: str, item: Item, options: ProseOptions) -> None:
-        if (caller, item.key) not in self._ready:
-            self._ready[caller, item.key] = self._compressor(options)(item.text)
-        if len(self._ready) > KEPT_TEXTS:
-            self._ready.popitem(last=False)
+        if (caller, item.key) not in self._ready:  # no other thread writes
+            text = self._compressor(options)(item.text)
+            with self._lock:
+                self._ready[caller, item.key] = text
 
 
 @cache
@@ -96,12 +100,11 @@ class Judge:
         self.jobs = Jobs("helper", metrics)
         self._store = store
 
-    def estimator(self, links: Sequence[bytes]) -> Estimator:
-        def known(turns: Sequence[Turn]) -> list[Verdict | None]:
-            found = self._store.find([links[turn.end] for turn in turns]) if turns else {}
-            return [found.get(links[turn.end]) for turn in turns]
-
-        return ModelEstimator(known)
+    def verdicts(self, items: Sequence[Item], links: Sequence[bytes]) -> Verdicts:
+        """Those that have arrived. Blocks."""
+        ends = [turn.end for turn in split_turns(items, range(len(links) - 1))]
+        found = self._store.find([links[end] for end in ends]) if ends else {}
+        return {end: verdict for end in ends if (verdict := found.get(links[end]))}
 
     def prepare(
         self,

@@ -13,28 +13,28 @@ from trimtab.adapters.store.ledger import Ledger, Row
 from trimtab.policies.accounting import Usage, bill, plain_cost
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
-from trimtab.proxy.gateway.call import Call
+from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.metrics import Metrics
 
 MOST_UNWRITTEN_ROWS = 50_000
 RETRY_SECONDS = 5
 BATCH_SECONDS = 0.05
 
-Observer = Callable[[Call, Row], None]
+Observer = Callable[[Flight, Row], None]
 
 
 class Bookkeeper:
     def __init__(self, ledger: Ledger, metrics: Metrics, run_id: str) -> None:
         self.observers: list[Observer] = []
         self._ledger, self._metrics, self._run_id = ledger, metrics, run_id
-        self._waiting: deque[Call | Row] = deque()
+        self._waiting: deque[Flight | Row] = deque()
         self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN_ROWS)
         self._retry_at = 0.0
         self._due = False
         self._thread = ThreadPoolExecutor(1, "ledger")
 
-    def request(self, call: Call) -> None:
-        self._waiting.append(call)
+    def request(self, flight: Flight) -> None:
+        self._waiting.append(flight)
         self.retry()
 
     def helper(self, tenant: str, model: str, rules: Rules, purpose: str, reported: dict[str, Any]) -> None:
@@ -69,12 +69,12 @@ class Bookkeeper:
         # Under load, what arrives meanwhile shares one transaction.
         time.sleep(BATCH_SECONDS)
 
-    def _book(self, entry: Call | Row) -> None:
+    def _book(self, entry: Flight | Row) -> None:
         row = entry if isinstance(entry, Row) else request_row(entry, self._run_id)
         self._unwritten.append(row)
         self._metrics.observe(row)
         for observer in self.observers:
-            if isinstance(entry, Call):
+            if isinstance(entry, Flight):
                 observer(entry, row)
 
     def _write(self) -> None:
@@ -87,34 +87,35 @@ class Bookkeeper:
                 self._metrics.fail_open("ledger", error)
 
 
-def request_row(call: Call, run_id: str) -> Row:
-    plan = call.plan
+def request_row(flight: Flight, run_id: str) -> Row:
+    parsed, plan, usages = flight.parsed, flight.plan, flight.usages
+    rules = parsed.rules if parsed else Rules()
     row = Row(
-        call.time,
-        _storable(plan.document.conversation.model[:200]) if plan.document else "",
-        plan.outcome.decision.conversation if plan.outcome else "",
-        call.tenant,
+        flight.time,
+        _storable(parsed.document.conversation.model[:200]) if parsed else "",
+        plan.outcome.decision.conversation if plan else "",
+        flight.tenant,
         run_id,
-        dialect=call.dialect.name,
-        mode=call.mode,
-        status=call.status,
-        recalls=call.recalls,
-        fail_opens=call.fail_opens,
-        price=plan.rules.dollars,
+        dialect=flight.dialect.name,
+        mode=flight.mode,
+        status=flight.status,
+        recalls=flight.recalls,
+        fail_opens=len(flight.failures),
+        price=rules.dollars,
     )
-    if plan.outcome and plan.outcome.rewrite:
+    if plan and plan.outcome.rewrite:
         row.rewrite = asdict(plan.outcome.rewrite)
         row.rewrite["reason"] = _storable(plan.outcome.rewrite.reason)
-    if not call.usages:
+    if not usages:
         return row
-    _count(row, call.usages)
-    if plan.document and plan.outcome:
-        billed = bill(plan.document.conversation, plan.outcome, call.usages, plan.rules, plan.edited)
+    _count(row, usages)
+    if plan:
+        billed = bill(plan.conversation, plan.outcome, usages, rules, plan.edited)
         row.cost, row.direct_cost, row.direct_tokens = billed.cost, billed.direct_cost, billed.direct_prompt
         row.savings, row.miss, row.miss_cost = billed.savings, _storable(billed.miss), billed.miss_cost
     else:
-        row.cost = row.direct_cost = sum(plain_cost(usage, plan.rules) for usage in call.usages)
-        row.direct_tokens = call.usages[0].prompt
+        row.cost = row.direct_cost = sum(plain_cost(usage, rules) for usage in usages)
+        row.direct_tokens = usages[0].prompt
     return row
 
 

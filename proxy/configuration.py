@@ -1,24 +1,28 @@
 """The settings in force, over the modes and provider rules of config/. They follow the file and `trimtab mode`."""
 
 import logging
-import re
 import time
 import tomllib
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, get_args
 
+from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.facts import read_facts, write_fact
 from trimtab.policies.mode import Mode
-from trimtab.policies.provider import Rules
+from trimtab.policies.provider import FormatRules, Rules, find_rules
+from trimtab.proxy.routing import refuse_loops
 from trimtab.proxy.settings import ModeName, Settings, SettingsError, merged
-from trimtab.proxy.upstream import refuse_loops
 
 MODE_NAMES: tuple[str, ...] = get_args(ModeName)
-_DATE = re.compile(r"-(\d{4}-\d\d-\d\d|\d{8})$")
+
+
+MODE_FACT = "mode"
+
+
+logger = logging.getLogger("trimtab")
 
 
 @cache
@@ -27,32 +31,16 @@ def _shipped(name: str) -> dict[str, Any]:
 
 
 class Catalog:
+    """The modes and the models' rules, with the user's settings over what ships."""
+
     def __init__(self, settings: Settings) -> None:
         self._models = settings.models
         overrides = settings.model_dump(include=set(Mode.model_fields), exclude_unset=True)
         self.modes = {name: Mode(**merged(_shipped("modes.toml")[name], overrides)) for name in MODE_NAMES}
         self.rules = lru_cache(maxsize=256)(self._rules)
 
-    def _rules(self, model: str, mark_field: str = "") -> Rules:
-        """`mark_field` is the one with which the request's format sets a cache breakpoint."""
-        providers = _shipped("providers.toml")
-        name = _DATE.sub("", model.rpartition("/")[2].lower())
-        matching = (
-            family for family in providers["families"] if any(fnmatchcase(name, one) for one in family["models"])
-        )
-        fields = {key: value for key, value in next(matching, {}).items() if key != "models"}
-        fields |= providers["models"].get(name, {})
-        if mark_field == "cache_control":
-            # Messages has no cache key, and few of its models take a late system message.
-            fields = {"late_system": False} | fields | {"cache_key": False}
-        own = self._models.get(model) or self._models.get(name)
-        fields |= own.model_dump(exclude_unset=True) if own else {}
-        return Rules(**fields if fields.get("marks") == mark_field else fields | {"marks": None})
-
-
-MODE_FACT = "mode"
-
-logger = logging.getLogger("trimtab")
+    def _rules(self, model: str, dialect: Dialect | None = None) -> Rules:
+        return find_rules(model, dialect.rules if dialect else FormatRules(), _shipped("providers.toml"), self._models)
 
 
 def announce_mode(database: Database, name: str) -> None:
@@ -61,6 +49,8 @@ def announce_mode(database: Database, name: str) -> None:
 
 
 class Configuration:
+    """The event loop follows the file, and one thread the store. Each value is set whole, so any may read."""
+
     def __init__(self, settings: Settings, database: Database, port: int) -> None:
         self.settings, self.catalog, self.mode = settings, Catalog(settings), str(settings.mode)
         self.facts: dict[str, str] = {}

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections import OrderedDict
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,13 +12,16 @@ from itertools import chain, takewhile
 from typing import Any
 from urllib.parse import unquote
 
+from cachetools import FIFOCache
+
 from trimtab.policies.conversation import BY_MODEL, Conversation, digest
+from trimtab.policies.memory.access import MemoryAccess
 from trimtab.proxy.settings import Settings
 
 AUTO_PROJECT = "auto"
-MOST_VOUCHED = 10_000
+MOST_ACCEPTED_TOKENS = 10_000
 
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _THREADS = ("thread-id", "x-claude-code-session-id", "x-claude-code-agent-id", "session_id")
 _WORKING_DIRECTORY = re.compile(
     r"(?:<cwd>|^[ -]*(?:Primary working|Working) directory: )((?:/|[A-Za-z]:\\)[^<\n]*)", re.MULTILINE
@@ -56,16 +59,20 @@ class AcceptedTokens:
     """Tokens that an upstream has accepted. Until then, the account that a token names is only a claim."""
 
     def __init__(self) -> None:
-        self._tokens: OrderedDict[str, None] = OrderedDict()
+        self._tokens: FIFOCache[str, bool] = FIFOCache(MOST_ACCEPTED_TOKENS)
+        self._lock = threading.Lock()
 
     def add(self, caller: Caller) -> None:
         if caller.account != caller.token:
-            self._tokens[caller.token] = None
-            if len(self._tokens) > MOST_VOUCHED:
-                self._tokens.popitem(last=False)
+            with self._lock:
+                self._tokens[caller.token] = True
 
     def __contains__(self, caller: Caller) -> bool:
-        return caller.account == caller.token or caller.token in self._tokens
+        with self._lock:
+            return caller.account == caller.token or caller.token in self._tokens
+
+    def memory_of(self, caller: Caller) -> MemoryAccess:
+        return MemoryAccess(caller.space or "", caller.thread_space or "", caller in self, caller.tenant, caller.label)
 
 
 def identify(
@@ -83,7 +90,7 @@ def identify(
     # Claude Code fills the end-user field with JSON that names its session, which is nobody's identity.
     client = _json_object(end_user)
     named = options.get("safety_identifier") or options.get("user") or (None if client else end_user)
-    token = digest(*(headers.get(name, "") for name in _CREDENTIALS)).hex()
+    token = digest(*(headers.get(name, "") for name in CREDENTIAL_HEADERS)).hex()
     # An access key is proof enough, and a tenant keeps its memory when the provider's key changes.
     token = digest("tenant", tenant).hex() if tenant else token
     default = settings.routes.get(route or "") or settings

@@ -12,11 +12,11 @@ from trimtab.adapters.store.database import NewerSchemaError, StoreError
 from trimtab.proxy.access import refuse_open_exposure
 from trimtab.proxy.app import create_app
 from trimtab.proxy.registry import registered
+from trimtab.proxy.routing import refuse_loops
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError
-from trimtab.proxy.shared_key import check_held_keys
+from trimtab.proxy.shared_key import check_shared_keys
 from trimtab.proxy.supervisor import Supervisor
-from trimtab.proxy.upstream import refuse_loops
 
 BACKLOG = 2_048
 # uvicorn's remarks on two things that the gateway does on purpose.
@@ -56,7 +56,7 @@ def listen(settings: Settings) -> socket.socket:
 
 def open_services(settings: Settings, port: int) -> Services:
     refuse_loops(settings, port)
-    check_held_keys(settings)
+    check_shared_keys(settings)
     services = Services(settings, port)
     try:
         services.database.migrate()

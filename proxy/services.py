@@ -1,9 +1,9 @@
 """The long-lived parts of a gateway, built once from its settings."""
 
-import os
 from collections.abc import Callable
 from functools import cache, partial
 
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.models.helper import OpenAIHelper
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.decisions import DecisionStore
@@ -14,12 +14,12 @@ from trimtab.policies.helper import HelperModel
 from trimtab.proxy.background import Judge, Prose
 from trimtab.proxy.bookkeeping import Bookkeeper
 from trimtab.proxy.configuration import Configuration
-from trimtab.proxy.gateway.learning import CacheWatch
 from trimtab.proxy.identity import AcceptedTokens
+from trimtab.proxy.learning import Learnt
 from trimtab.proxy.memory.service import Memory
 from trimtab.proxy.metrics import Metrics
-from trimtab.proxy.settings import HelperSettings, Settings, SettingsError
-from trimtab.proxy.upstream import join
+from trimtab.proxy.routing import join
+from trimtab.proxy.settings import HelperSettings, Settings, key_in
 
 # Loading it holds the interpreter for half a second, and a client may be waiting for the first answer.
 VOCABULARY_DELAY_SECONDS = 0.5
@@ -36,15 +36,15 @@ class Services:
         self.metrics = Metrics()
         self.bookkeeper = Bookkeeper(self.ledger, self.metrics, settings.run_id)
         self.tokenizer = Tokenizer()
-        self.cache_watch = CacheWatch()
-        self.vouched = AcceptedTokens()
+        self.learnt = Learnt(self.configuration)
+        self.accepted_tokens = AcceptedTokens()
         self.prose = Prose(self.metrics)
         self.judge = Judge(VerdictStore(self.database), self.metrics)
         helper = settings.helper
         self.helper_rules = self.configuration.catalog.rules(helper.model if helper else "")
         self.helper_for: Callable[[str], HelperModel] | None = None
         if helper:
-            self.helper_for = cache(partial(self._helper, helper, _helper_key(helper)))
+            self.helper_for = cache(partial(self._helper, helper, helper.key_variable and key_in(helper.key_variable)))
         self.memory = Memory(self.database, settings.memory, settings.state_dir, self.helper_for, self.tokenizer.count)
 
     def start(self) -> None:
@@ -60,10 +60,6 @@ class Services:
 
     def _helper(self, helper: HelperSettings, key: str | None, tenant: str) -> HelperModel:
         on_usage = partial(self.bookkeeper.helper, tenant, helper.model, self.helper_rules)
-        return OpenAIHelper(join(str(helper.base_url), "/v1"), helper.model, key, helper.timeout, on_usage)
-
-
-def _helper_key(helper: HelperSettings) -> str | None:
-    if helper.key_variable and not os.environ.get(helper.key_variable):
-        raise SettingsError(f"setting 'helper.key_variable': the variable {helper.key_variable} is not set")
-    return os.environ[helper.key_variable] if helper.key_variable else None
+        return OpenAIHelper(
+            join(str(helper.base_url), "/v1", DIALECTS["chat"]), helper.model, key, helper.timeout, on_usage
+        )

@@ -1,6 +1,7 @@
 """Every setting, from flags, TRIMTAB_* variables and a TOML file, in that order of precedence."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,17 +16,16 @@ from pydantic import (
     PositiveInt,
     PrivateAttr,
     ValidationError,
+    field_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.policies.memory.options import MemoryOptions
+from trimtab.policies.mode import Mode
 from trimtab.policies.options import Options
-from trimtab.policies.prose import ProseOptions
 from trimtab.policies.provider import Rules
-from trimtab.policies.reduction.options import ReductionOptions
-from trimtab.policies.rewrite.options import EvictionOptions, KeepOptions
-from trimtab.policies.stabilizer import StabilizerOptions
 
 PREFIX = "TRIMTAB_"
 FILE_NAME = "trimtab.toml"
@@ -62,6 +62,18 @@ class Route(Options):
     project: str | None = None
 
 
+class ModelSettings(Rules):
+    """What the user says of a model, over config/providers.toml."""
+
+    @field_validator("breakpoint_field")
+    @classmethod
+    def _known_to_a_dialect(cls, name: str | None) -> str | None:
+        known = sorted({dialect.rules.breakpoint_field for dialect in DIALECTS.values()})
+        if name not in (None, *known):
+            raise ValueError(f"it must be one of: {', '.join(known)}")
+        return name
+
+
 class Retention(Options):
     """How long, and how much, the store keeps. Memories are not affected."""
 
@@ -71,7 +83,9 @@ class Retention(Options):
     ledger_rows: int = Field(2_000_000, gt=0, lt=2**63)
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, Mode):
+    """Of a mode's fields, only what the user sets is laid over the mode's own values."""
+
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True, frozen=True)
 
     upstream: HttpUrl | None = None
@@ -103,15 +117,7 @@ class Settings(BaseSettings):
     tokenizer: Literal["tiktoken", "estimate"] = "tiktoken"
     helper: HelperSettings | None = None
     memory: MemoryOptions = MemoryOptions()
-    models: dict[str, Rules] = {}
-
-    # Of these, only what the user sets is laid over the mode's values.
-    stabilizer: StabilizerOptions = StabilizerOptions()
-    reduction: ReductionOptions = ReductionOptions()
-    prose: ProseOptions = ProseOptions()
-    keep: KeepOptions = KeepOptions()
-    eviction: EvictionOptions = EvictionOptions()
-    max_context: PositiveInt | None = None
+    models: dict[str, ModelSettings] = {}
 
     _flags: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -146,6 +152,15 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
         both_tables = isinstance(value, dict) and isinstance(base.get(name), dict)
         result[name] = merged(base[name], value) if both_tables else value
     return result
+
+
+def key_in(variable: str) -> str:
+    """The API key in an environment variable. No error quotes it, which the HTTP client's would."""
+    key = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[!-~]+", key):
+        problem = "has spaces or characters that no key has" if key else "is not set"
+        raise SettingsError(f"the variable {variable}, which should hold a key, {problem}")
+    return key
 
 
 def explain(error: ValidationError) -> str:

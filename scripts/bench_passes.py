@@ -12,9 +12,8 @@ import time
 from collections.abc import Callable
 
 from trimtab.policies.conversation import estimate_tokens
-from trimtab.policies.reduction import PASSES, reduce_output
+from trimtab.policies.reduction import PASSES, ReductionOptions, reduce_output
 from trimtab.policies.reduction.draft import Draft
-from trimtab.policies.reduction.options import ReductionOptions
 from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
 
 STEP = 10  # the large text is this many times the small one

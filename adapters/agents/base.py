@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, Syntax
+from trimtab.adapters.dialects import DIALECTS
 
-OPENAI = "https://api.openai.com/v1"
-ANTHROPIC = "https://api.anthropic.com"
+OPENAI, ANTHROPIC = DIALECTS["chat"].default_upstream, DIALECTS["messages"].default_upstream
 
 Api = Literal["chat", "responses", "messages"]
 

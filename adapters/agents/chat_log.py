@@ -4,7 +4,7 @@ from hashlib import sha256
 from itertools import accumulate, takewhile
 
 from trimtab.adapters.agents.logs import Log, LogError, seconds, total
-from trimtab.adapters.dialects import CHAT
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.policies.conversation import BY_MODEL, Item, Kind
 from trimtab.policies.replay.recording import Message, RecordedReply, Setup
@@ -15,7 +15,7 @@ ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 class ChatLog(Log):
     title = "Chat Completions"
-    dialect = CHAT
+    dialect = DIALECTS["chat"]
     copies_history = False
 
     def __init__(self) -> None:

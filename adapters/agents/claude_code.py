@@ -11,7 +11,7 @@ from trimtab.adapters.agents.base import ANTHROPIC, Agent, Launch, Problem, Prov
 from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, layered, table_at, text_at
 from trimtab.adapters.agents.json_text import JsonSyntax
 from trimtab.adapters.agents.logs import Log, between, seconds, total
-from trimtab.adapters.dialects import MESSAGES
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.files import ConfigError
 from trimtab.policies.conversation import Item, Kind
@@ -106,7 +106,7 @@ BOOKKEEPING = {
 
 class ClaudeCodeLog(Log):
     title = "Claude Code"
-    dialect = MESSAGES
+    dialect = DIALECTS["messages"]
 
     def __init__(self) -> None:
         super().__init__()
@@ -185,7 +185,7 @@ class ClaudeCodeLog(Log):
         known = self._replies.get(name)
         if known is None:
             setup = self._setups.get(record.get("requestRef", ""), Setup())
-            setup = replace(setup, client_marks=CLIENT_MARKS, cache_lifetime=self._lifetime)
+            setup = replace(setup, client_breakpoints=CLIENT_MARKS, cache_lifetime=self._lifetime)
             parent = known = self.add(
                 parent, [], time, RecordedReply([], str(sent.get("model") or ""), setup, name=name)
             )

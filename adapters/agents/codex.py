@@ -13,10 +13,10 @@ from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, KeyPath, 
 from trimtab.adapters.agents.json_text import JsonSyntax
 from trimtab.adapters.agents.logs import Log, seconds, total
 from trimtab.adapters.agents.toml_text import TomlSyntax
-from trimtab.adapters.dialects import RESPONSES
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.files import ConfigError
-from trimtab.policies.authors import is_host_instruction
+from trimtab.policies.authors import is_agent_context
 from trimtab.policies.conversation import BY_MODEL, Item, Kind
 from trimtab.policies.replay.recording import Message, RecordedReply, Setup, items_of
 
@@ -156,7 +156,7 @@ BARE_ITEMS = {"message", "reasoning", "function_call", "function_call_output", "
 
 class CodexLog(Log):
     title = "Codex"
-    dialect = RESPONSES
+    dialect = DIALECTS["responses"]
 
     def __init__(self) -> None:
         super().__init__()
@@ -226,4 +226,4 @@ class CodexLog(Log):
 
 def _opens_turn(message: Message) -> bool:
     spoken = (item.text for item in message.items if item.kind is Kind.USER)
-    return any(not is_host_instruction(text) and not text.startswith("<turn_aborted>") for text in spoken)
+    return any(not is_agent_context(text) and not text.startswith("<turn_aborted>") for text in spoken)

@@ -10,7 +10,7 @@ from trimtab.adapters.agents.base import ANTHROPIC, OPENAI, Agent, Api, Problem,
 from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, KeyPath, layered, lookup, table_at, text_at
 from trimtab.adapters.agents.json_text import JsonSyntax, parse_json5
 from trimtab.adapters.agents.logs import Log, between, seconds, total
-from trimtab.adapters.dialects import MESSAGES
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.files import ConfigError
 from trimtab.policies.replay.recording import Message, RecordedReply, Setup
@@ -167,7 +167,7 @@ ANTHROPIC_MARKS = 3
 
 class OpenClawLog(Log):
     title = "OpenClaw"
-    dialect = MESSAGES
+    dialect = DIALECTS["messages"]
 
     def __init__(self) -> None:
         super().__init__()
@@ -221,7 +221,7 @@ class OpenClawLog(Log):
         reply = RecordedReply(
             self.items({"role": "assistant", "content": blocks}),
             str(sent.get("model") or ""),
-            Setup(client_marks=ANTHROPIC_MARKS if anthropic else 0),
+            Setup(client_breakpoints=ANTHROPIC_MARKS if anthropic else 0),
             total(usage, "input", "cacheRead", "cacheWrite"),
             total(usage, "output"),
             name=str(time),

@@ -5,5 +5,5 @@ from trimtab.adapters.dialects.chat import Chat
 from trimtab.adapters.dialects.messages import Messages
 from trimtab.adapters.dialects.responses import Responses
 
-CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
-DIALECTS: dict[str, Dialect] = {dialect.path: dialect for dialect in (CHAT, RESPONSES, MESSAGES)}
+# By name. The first also stands for requests that no dialect claims.
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Chat(), Responses(), Messages())}

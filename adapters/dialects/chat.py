@@ -1,32 +1,60 @@
 """OpenAI Chat Completions."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from trimtab.adapters.dialects import content
-from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits, openai_traits
-from trimtab.adapters.dialects.jsontext import Json, text
+from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
+from trimtab.adapters.dialects.jsontext import Json, fits, text
 from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, openai_usage, with_earlier_output
-from trimtab.adapters.dialects.shapes import ChatBody, ChatMessage, fits
 from trimtab.adapters.dialects.stream import Event, accumulate, data_event, settled
 from trimtab.policies.conversation import Item, Kind, estimate_tokens
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
 from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
 
+DONE = b"data: [DONE]\n\n"
+
 # Where routers put Claude's thinking in this format.
 _THINKING_FIELDS = ("reasoning_details", "thinking_blocks")
+
+
+# The parts of the format that the gateway relies on. What does not fit them is passed on without being read.
+class ChatFunction(TypedDict, total=False):
+    name: str | None
+
+
+class ChatCall(TypedDict, total=False):
+    id: str | None
+    index: int | None
+    function: ChatFunction | None
+    custom: ChatFunction | None
+
+
+class ChatMessage(TypedDict, total=False):
+    role: str | None
+    tool_calls: list[ChatCall] | None
+
+
+class ChatChoice(TypedDict, total=False):
+    delta: ChatMessage | None
+    message: ChatMessage | None
+
+
+class ChatBody(TypedDict, total=False):
+    choices: list[ChatChoice] | None
 
 
 class Chat(Dialect):
     name = "chat"
     path = "/v1/chat/completions"
+    side_paths = ("/v1/completions", "/v1/embeddings")
     history_field = "messages"
     message_shape = ChatMessage
 
     def traits(self, field: Field) -> Traits:
         plain = field("n") in (None, 1) and not field("functions") and not field("audio")
         reasons = any(field(name) for name in ("reasoning", "reasoning_effort", "thinking"))
-        return openai_traits(field) | {
+        return super().traits(field) | {
             "may_declare_recall": plain,
             "thinks": reasons and "claude" in str(field("model")),
         }
@@ -62,8 +90,10 @@ class Chat(Dialect):
         holder, name = ("custom", "input") if call.get("custom") else ("function", "arguments")
         return message | {"tool_calls": [call | {holder: (call.get(holder) or {}) | {name: text}}]}
 
-    def with_mark(self, message: Json, lifetime: str | None) -> Json:
-        return message | {"content": content.with_mark(message["content"], {self.mark_field: {"mode": "explicit"}})}
+    def with_breakpoint(self, message: Json, lifetime: str) -> Json:
+        return message | {
+            "content": content.with_breakpoint(message["content"], {self.rules.breakpoint_field: {"mode": "explicit"}})
+        }
 
     def contents(self, message: Json) -> list[Any]:
         return content.parts_of(message.get("content"))
@@ -78,8 +108,8 @@ class Chat(Dialect):
         function = {"name": RECALL_TOOL, "description": DESCRIPTION, "parameters": PARAMETERS}
         return [*tools, {"type": "function", "function": function}]
 
-    def reply(self, field: Field, watch: CallFilter | None) -> Reply:
-        return ChatReply(watch, shows_usage=not self.usage_fields(field))
+    def reply(self, field: Field, hidden: CallFilter | None) -> Reply:
+        return ChatReply(hidden, shows_usage=not self.usage_fields(field))
 
     def usage_fields(self, field: Field) -> Json:
         options = field("stream_options")
@@ -114,9 +144,6 @@ def _is_signed(blocks: Any) -> bool:
     return isinstance(blocks, list) and any(isinstance(block, dict) and block.get("signature") for block in blocks)
 
 
-DONE = b"data: [DONE]\n\n"
-
-
 def call_parts(call: Json) -> tuple[str, str]:
     inner = call.get("function") or call.get("custom") or {}
     arguments = inner.get("arguments") or inner.get("input") or ""
@@ -124,13 +151,13 @@ def call_parts(call: Json) -> tuple[str, str]:
 
 
 class ChatReply(Reply):
-    def __init__(self, watch: CallFilter | None, shows_usage: bool) -> None:
+    def __init__(self, hidden: CallFilter | None, shows_usage: bool) -> None:
         self._shows_usage = shows_usage
         self._envelope: Json = {}
         self._numbering = Numbering()
         self._earlier: Json = {}
         self._message: Json = {}
-        super().__init__(watch)
+        super().__init__(hidden)
 
     def next_round(self) -> None:
         super().next_round()
@@ -164,7 +191,7 @@ class ChatReply(Reply):
             return self._hold(chunk) if self.altered else event.raw
         if self.altered and self.ended:
             return self._hold(chunk)
-        if not self.watch:
+        if not self.hidden:
             self.ended |= any(choice.get("finish_reason") for choice in choices)
             return event.raw
         return self._feed_choice(event, chunk, choices[0])
@@ -197,7 +224,7 @@ class ChatReply(Reply):
         return data_event(chunk | self._envelope | {"choices": [shown]}) if wanted else b""
 
     def _feed_call(self, fragment: Json) -> Json | None:
-        assert self.watch
+        assert self.hidden
         # Some servers number no call, or give them all the same number.
         key = (fragment.get("index"), fragment.get("id"))
         if not key[1]:
@@ -207,7 +234,7 @@ class ChatReply(Reply):
         if key in self._numbering.numbers:
             return fragment | {"index": self._numbering.of(key)}
         name = settled((call.get("function") or call.get("custom") or {}).get("name")) or ""
-        if RECALL_TOOL.startswith(name) or self.watch.holds(name):
+        if RECALL_TOOL.startswith(name) or self.hidden.holds(name):
             return None
         released: Json = settled(call) | {"index": self._numbering.of(key)}
         return released
@@ -215,7 +242,7 @@ class ChatReply(Reply):
     def _release(self) -> list[Json]:
         released = []
         for key, call in self._calls.items():
-            if self.watch and self.watch.intercepts(*call_parts(settled(call))):
+            if self.hidden and self.hidden.intercepts(*call_parts(settled(call))):
                 self.altered = True
             elif key not in self._numbering.numbers:
                 released.append(settled(call) | {"index": self._numbering.of(key)})
@@ -228,7 +255,7 @@ class ChatReply(Reply):
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
         self.ended, self._body = True, body
-        if self.watch and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
+        if self.hidden and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
             choice = body["choices"][0]
             self.complete = choice.get("finish_reason") not in ("length", "content_filter")
             self._message = {name: value for name, value in choice["message"].items() if name != "tool_calls"}

@@ -7,7 +7,7 @@ from trimtab.adapters.dialects.jsontext import Json
 from trimtab.policies.authors import is_tool_output
 from trimtab.policies.conversation import Item, Kind, digest
 
-MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+BREAKPOINT_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 ROLES = {"system": Kind.SYSTEM, "developer": Kind.SYSTEM, "user": Kind.USER, "assistant": Kind.ASSISTANT}
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
@@ -28,15 +28,15 @@ def is_media(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") in _MEDIA_TYPES
 
 
-def mark_of(*holders: Any) -> Json | None:
-    marks = (holder.get(name) for holder in holders if isinstance(holder, dict) for name in MARK_FIELDS)
-    return next((mark for mark in marks if isinstance(mark, dict)), None)
+def breakpoint_of(*holders: Any) -> Json | None:
+    points = (holder.get(name) for holder in holders if isinstance(holder, dict) for name in BREAKPOINT_FIELDS)
+    return next((point for point in points if isinstance(point, dict)), None)
 
 
 def opaque(value: Any) -> str:
     """A digest that ignores what clients change between requests."""
     if isinstance(value, dict):
-        value = {name: inner for name, inner in value.items() if name not in (*MARK_FIELDS, "id")}
+        value = {name: inner for name, inner in value.items() if name not in (*BREAKPOINT_FIELDS, "id")}
     return digest(jsontext.text(value, sort_keys=True)).hex()
 
 
@@ -78,18 +78,20 @@ def with_text(content: Any, text: str, keep_media: bool, text_type: str = "text"
     if not isinstance(content, list):
         return text
     first = next((part for part in content if is_text(part)), {"type": text_type})
-    marks = {name: part[name] for part in content if isinstance(part, dict) for name in MARK_FIELDS if name in part}
+    points = {
+        name: part[name] for part in content if isinstance(part, dict) for name in BREAKPOINT_FIELDS if name in part
+    }
     others = [part for part in content if not is_text(part)] if keep_media else []
-    unmarked = [{name: value for name, value in part.items() if name not in MARK_FIELDS} for part in others]
-    *leading, last = [first | {"text": text}, *unmarked]
-    return [*leading, last | marks]
+    plain = [{name: value for name, value in part.items() if name not in BREAKPOINT_FIELDS} for part in others]
+    *leading, last = [first | {"text": text}, *plain]
+    return [*leading, last | points]
 
 
-def with_mark(content: Any, mark: Json, text_type: str = "text") -> list[Any]:
+def with_breakpoint(content: Any, point: Json, text_type: str = "text") -> list[Any]:
     *leading, last = parts_of(content, text_type)
-    return [*leading, last | mark]
+    return [*leading, last | point]
 
 
 def media_of(content: Any) -> list[Json]:
     media = filter(is_media, parts_of(content))
-    return [{name: value for name, value in part.items() if name not in MARK_FIELDS} for part in media]
+    return [{name: value for name, value in part.items() if name not in BREAKPOINT_FIELDS} for part in media]

@@ -10,31 +10,36 @@ from trimtab.policies.decision import Outbound
 
 @dataclass(slots=True, eq=False)
 class Element:
-    """One element of a request's history. Transient messages and tool declarations have no items."""
+    """One element of a request's history. Transient messages and tool declarations have no items.
+
+    Requests in several threads share it. Only `rendered` changes, by one assignment of a value that names the edits
+    it is for, so a race costs at most some work done twice. The same holds for `Elements.written`.
+    """
 
     raw: bytes
     items: tuple[Item, ...] = ()
-    marks: tuple[Json, ...] = ()
-    kind: str = ""  # its `type`, or "transient"
+    breakpoints: tuple[Json, ...] = ()
+    transient: bool = False
+    starts_compaction: bool = False
     tools: bytes = b""
     rendered: tuple[object, bytes] | None = None  # the edits last applied, and their result
 
 
 @dataclass(slots=True)
 class Elements:
-    """A history's entries, with what would otherwise take a pass over them all."""
+    """A history's elements, with what would otherwise take a pass over them all."""
 
     all: list[Element] = field(default_factory=list)
     items: list[Item] = field(default_factory=list)
-    starts: list[int] = field(default_factory=lambda: [0])  # of each entry's items, and the end of the last
-    notable: list[int] = field(default_factory=list)  # entries that have a breakpoint or no items
-    written: tuple[Outbound, int, list[bytes]] | None = None  # edits, at an item offset, and each entry under them
+    starts: list[int] = field(default_factory=lambda: [0])  # of each element's items, and the end of the last
+    notable: list[int] = field(default_factory=list)  # elements that have a breakpoint or no items
+    written: tuple[Outbound, int, list[bytes]] | None = None  # edits, at an item offset, and each element under them
 
-    def append(self, entry: Element) -> None:
-        if entry.marks or not entry.items:
+    def append(self, element: Element) -> None:
+        if element.breakpoints or not element.items:
             self.notable.append(len(self.all))
-        self.all.append(entry)
-        self.items += entry.items
+        self.all.append(element)
+        self.items += element.items
         self.starts.append(len(self.items))
 
     def first(self, count: int) -> "Elements":
@@ -47,9 +52,9 @@ class Elements:
 class Document:
     dialect: Dialect
     body: bytes
-    fields: dict[str, Encoded]  # the history's is not to be used: it may lack the entries that were known
+    fields: dict[str, Encoded]  # the history's is not to be used: it may lack the elements that were known
     options: Json  # the fields other than history, system prompt and tools
-    system_entry: Element | None  # for a system prompt that has a field of its own
-    tools_entry: Element | None
-    entries: Elements
+    system_element: Element | None  # for a system prompt that has a field of its own
+    tools_element: Element | None
+    elements: Elements
     conversation: Conversation

@@ -78,6 +78,14 @@ def join_array(elements: Iterable[bytes]) -> bytes:
     return b"[%b]" % b",".join(elements)
 
 
+def fits(value: Any, shape: Any) -> bool:
+    try:
+        msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError):
+        return False
+    return True
+
+
 def _check_depth(value: Any) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):

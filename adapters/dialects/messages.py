@@ -1,38 +1,83 @@
 """Anthropic Messages."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Required, TypedDict
 
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
-from trimtab.adapters.dialects.jsontext import Json, text
+from trimtab.adapters.dialects.jsontext import Json, fits, text
 from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, whole_number, with_earlier_output
-from trimtab.adapters.dialects.shapes import MessagesBody, MessagesEvent, MessagesTurn, fits
 from trimtab.adapters.dialects.stream import Event, accumulate, named_event, settled
 from trimtab.policies.accounting import Usage
 from trimtab.policies.conversation import Item, Kind, estimate_tokens
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.provider import FormatRules
 from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
 
+_PROMPT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: "request_too_large"}
+
+
+# The parts of the format that the gateway relies on. What does not fit them is passed on without being read.
+class MessagesBlock(TypedDict, total=False):
+    type: Required[str]
+    text: str
+    name: str
+
+
+class MessagesBody(TypedDict, total=False):
+    content: list[MessagesBlock]
+
+
+class MessagesDelta(TypedDict, total=False):
+    text: str
+    partial_json: str
+
+
+class MessagesEvent(TypedDict, total=False):
+    type: Required[str]
+    index: int
+    message: Json
+    content_block: MessagesBlock
+    delta: MessagesDelta
+
+
+class MessagesTurn(TypedDict):
+    role: str
+    content: str | list[Any]
 
 
 class Messages(Dialect):
     name = "messages"
     path = "/v1/messages"
+    side_paths = ("/v1/messages/count_tokens",)
+    upstream_setting = "messages_upstream"
+    default_upstream = "https://api.anthropic.com"
+    key_header = b"x-api-key"
     history_field = "messages"
     message_shape = MessagesTurn
     system_field = "system"
-    mark_field = "cache_control"
+    # Few models take a late system message in this format.
+    rules = FormatRules("cache_control", late_system=False, cache_key=False)
     no_tools: ClassVar[Any] = {"type": "none"}
+
+    def claims(self, path: str, headers: Mapping[str, str]) -> bool:
+        """By the headers too, so that Anthropic's key is not sent to OpenAI on a route that both have."""
+        return "anthropic-version" in headers or "x-api-key" in headers or path.startswith(self.path)
+
+    def has_version(self, base_path: str) -> bool:
+        return base_path.endswith("/v1")
 
     def traits(self, field: Field) -> Traits:
         return {
             "forces_tool": _type_of(field("tool_choice")) in ("tool", "none"),
             "thinks": _type_of(field("thinking")) not in (None, "disabled"),
-            "marks_last": field("cache_control") is not None,
+            "automatic_breakpoint": field("cache_control") is not None,
+            "caches_unasked": False,
         }
 
     def split(self, message: Json) -> list[Piece]:
@@ -57,9 +102,9 @@ class Messages(Dialect):
             return message | {"content": [block | {"input": json.loads(text)}]}
         return message | {"content": [block | {"content": content.with_text(block.get("content"), text, keep_media)}]}
 
-    def with_mark(self, message: Json, lifetime: str | None) -> Json:
-        mark = {"type": "ephemeral"} | ({"ttl": lifetime} if lifetime else {})
-        return message | {"content": content.with_mark(message["content"], {self.mark_field: mark})}
+    def with_breakpoint(self, message: Json, lifetime: str) -> Json:
+        point = {"type": "ephemeral"} | ({"ttl": lifetime} if lifetime else {})
+        return message | {"content": content.with_breakpoint(message["content"], {self.rules.breakpoint_field: point})}
 
     def contents(self, message: Json) -> list[Any]:
         blocks = content.parts_of(message.get("content"))
@@ -75,8 +120,13 @@ class Messages(Dialect):
     def with_recall(self, tools: list[Any]) -> list[Any]:
         return [*tools, {"name": RECALL_TOOL, "description": DESCRIPTION, "input_schema": PARAMETERS}]
 
-    def reply(self, field: Field, watch: CallFilter | None) -> Reply:
-        return MessagesReply(watch)
+    def lifetime_before(self, field: Field, following: Json | None) -> str:
+        """Longer lifetimes have to come first, so a new breakpoint takes that of the client's next one."""
+        following = field("cache_control") if following is None else following
+        return str(following.get("ttl") or "") if isinstance(following, dict) else ""
+
+    def reply(self, field: Field, hidden: CallFilter | None) -> Reply:
+        return MessagesReply(hidden)
 
     def error(self, status: int, message: str) -> Json:
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
@@ -105,15 +155,12 @@ def _block_item(single: Any) -> Item | None:
     )
 
 
-_PROMPT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-
-
 class MessagesReply(Reply):
-    def __init__(self, watch: CallFilter | None) -> None:
+    def __init__(self, hidden: CallFilter | None) -> None:
         self._numbering = Numbering()
         self._shown: list[Json] = []
         self._blocks: dict[Any, Json] = {}
-        super().__init__(watch)
+        super().__init__(hidden)
 
     def next_round(self) -> None:
         super().next_round()
@@ -142,15 +189,15 @@ class MessagesReply(Reply):
             self.ended = True
             self.complete &= kind != "error"
             return b"" if self.altered and kind != "error" else event.raw
-        return self._feed_block(event, value) if self.watch and "index" in value else event.raw
+        return self._feed_block(event, value) if self.hidden and "index" in value else event.raw
 
     def _feed_block(self, event: Event, value: Json) -> bytes:
-        assert self.watch
+        assert self.hidden
         index = value["index"]
         block = self._blocks.setdefault(index, {})
         if start := value.get("content_block"):
             accumulate(block, start)
-            if start.get("type") == "tool_use" and self.watch.holds(start.get("name")):
+            if start.get("type") == "tool_use" and self.hidden.holds(start.get("name")):
                 self._held[index] = []
         elif delta := value.get("delta"):
             fields = {name: inner for name, inner in delta.items() if name != "type"}
@@ -175,7 +222,7 @@ class MessagesReply(Reply):
         self._report(body.get("usage"))
         self._stop(body)
         self.ended, self._ending = True, body
-        if self.watch and fits(body, MessagesBody):
+        if self.hidden and fits(body, MessagesBody):
             self._blocks = dict(enumerate(body.get("content") or []))
             self.altered |= any(map(self._is_hidden, self._blocks.values()))
 
@@ -221,7 +268,7 @@ class MessagesReply(Reply):
 
     def _is_hidden(self, block: Json) -> bool:
         is_call = block.get("type") == "tool_use"
-        return bool(self.watch and is_call and self.watch.intercepts(block.get("name", ""), text(block.get("input"))))
+        return bool(self.hidden and is_call and self.hidden.intercepts(block.get("name", ""), text(block.get("input"))))
 
     def _shown_so_far(self) -> list[Json]:
         return [*self._shown, *(block for block in map(_finished, self._blocks.values()) if not self._is_hidden(block))]

@@ -1,6 +1,5 @@
 """Reading a request body into a conversation. A message that was seen before is not parsed again."""
 
-import re
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,33 +8,39 @@ from typing import Any
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document, Element, Elements
-from trimtab.adapters.dialects.jsontext import Encoded, Json
-from trimtab.adapters.dialects.shapes import fits
+from trimtab.adapters.dialects.jsontext import Encoded, Json, fits
 from trimtab.policies.authors import asks_for_summary, is_transient
 from trimtab.policies.conversation import IMAGE_TOKENS, Conversation, CountTokens, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
 
+FRAMING_TOKENS = 4
+MEMO_BYTES = 2 * 2**20
+ELEMENT_OVERHEAD_BYTES = 300
+_NO_ELEMENT = Element(b"")
+
 KEPT_BYTES, KEPT_BODIES = 4 * 2**20, 256
 SMALLEST_BYTES = 16_384
-RESTLESS_ENTRIES = 3  # clients move breakpoints and context messages among their last few
+RESTLESS_ELEMENTS = 3  # clients move breakpoints and context messages among their last few
 _PROBE_BYTES = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Prefix:
-    start: memoryview  # of a body, up to where an entry of its history begins
-    opening: int  # where the history's first entry begins
-    count: int  # entries in `start`
-    entries: Elements
+    start: memoryview  # of a body, up to where an element of its history begins
+    opening: int  # where the history's first element begins
+    count: int  # elements in `start`
+    elements: Elements
     probe: bytes
     size: int  # of the whole body, which `start` keeps alive
 
     def shorten(self, body: bytes) -> bytes:
-        """The same request without the known entries."""
+        """The same request without the known elements."""
         return body[: self.opening] + body[len(self.start) :]
 
 
 class Prefixes:
+    """Recognises by its bytes that a body starts as a recent one did. Writers swap the tuple whole, under the lock."""
+
     def __init__(self) -> None:
         self._recent: tuple[Prefix, ...] = ()  # newest first
         self._lock = threading.Lock()
@@ -46,17 +51,17 @@ class Prefixes:
                 return prefix
         return None
 
-    def keep(self, body: bytes, opening: int, closing: int, entries: Elements, superseded: Prefix | None) -> None:
-        """The history's entries lie in `body[opening:closing]`."""
-        count = len(entries.all) - RESTLESS_ENTRIES
+    def keep(self, body: bytes, opening: int, closing: int, elements: Elements, superseded: Prefix | None) -> None:
+        """The history's elements lie in `body[opening:closing]`."""
+        count = len(elements.all) - RESTLESS_ELEMENTS
         if count < 1 or len(body) < SMALLEST_BYTES:
             return
         cut = closing
-        for entry in reversed(entries.all[count:]):
-            cut = body.rfind(entry.raw, opening, cut)
+        for element in reversed(elements.all[count:]):
+            cut = body.rfind(element.raw, opening, cut)
             if cut < _PROBE_BYTES:
                 return
-        prefix = Prefix(memoryview(body)[:cut], opening, count, entries, body[cut - _PROBE_BYTES : cut], len(body))
+        prefix = Prefix(memoryview(body)[:cut], opening, count, elements, body[cut - _PROBE_BYTES : cut], len(body))
         with self._lock:
             kept, size = [prefix], len(body)
             for other in self._recent[:KEPT_BODIES]:
@@ -65,15 +70,9 @@ class Prefixes:
             self._recent = tuple(kept)
 
 
-FRAMING_TOKENS = 4
-MEMO_BYTES = 2 * 2**20
-ENTRY_OVERHEAD_BYTES = 300
-_NO_ENTRY = Element(b"")
-_SECONDS = {"m": 60, "h": 3600}
-_LIFETIME = re.compile(r"(\d{1,4})([mh])")
-
-
 class BodyReader:
+    """Any thread may read. The memos take no lock: each dict operation is atomic, and a lost entry is parsed again."""
+
     def __init__(self, dialect: Dialect, count: CountTokens) -> None:
         self._dialect, self._count = dialect, count
         self._prefixes = Prefixes()
@@ -84,26 +83,31 @@ class BodyReader:
     def read(self, body: bytes, compacting: bool = False) -> Document:
         """ValueError for a body that is not a request of this dialect; TooDeepError past the nesting limit."""
         dialect = self._dialect
-        fields, entries = self._split(body)
+        fields, elements = self._split(body)
         large = (dialect.history_field, dialect.system_field, "tools")
         options = {name: jsontext.loads(value) for name, value in fields.items() if name not in large}
         system = bytes(fields.get(dialect.system_field or "", b"null"))
-        system_entry = None if system in (b"null", b'""', b"[]") else self._entry(_message(b"system", system))
-        first, last = (entries.all[0], entries.all[-1]) if entries.all else (_NO_ENTRY, _NO_ENTRY)
-        tools_entry = first if first.tools and "tools" not in fields else None
-        tools, tool_marks = _read_tools(first.tools if tools_entry else bytes(fields.get("tools", b"")), self._count)
+        system_element = None if system in (b"null", b'""', b"[]") else self._element(_message(b"system", system))
+        first, last = (elements.all[0], elements.all[-1]) if elements.all else (_NO_ELEMENT, _NO_ELEMENT)
+        tools_element = first if first.tools and "tools" not in fields else None
+        tools, tool_breakpoints = _read_tools(
+            first.tools if tools_element else bytes(fields.get("tools", b"")), self._count
+        )
 
-        own = system_entry or _NO_ENTRY
+        own = system_element or _NO_ELEMENT
         if any(item.kind is not Kind.SYSTEM for item in own.items):
             raise ValueError("the system prompt holds something other than text")
-        items = entries.items
+        items = elements.items
         opening = next((at for at, item in enumerate(items) if item.kind is not Kind.SYSTEM), len(items))
-        marks = [*tool_marks, *own.marks, *(mark for at in entries.notable for mark in entries.all[at].marks)]
-        transients = (entries.starts[at] for at in entries.notable if entries.all[at].kind == "transient")
+        breakpoints = [
+            *tool_breakpoints,
+            *own.breakpoints,
+            *(point for at in elements.notable for point in elements.all[at].breakpoints),
+        ]
+        transients = (elements.starts[at] for at in elements.notable if elements.all[at].transient)
         traits = dialect.traits(options.get)
-        remote_compaction = last.kind == "compaction_trigger"
         prefilled = bool(items) and items[-1].kind is Kind.ASSISTANT
-        if tools.has_recall or remote_compaction or prefilled:
+        if tools.has_recall or last.starts_compaction or prefilled:
             traits["may_declare_recall"] = False
         asked = (item.text for item in last.items if item.kind is Kind.USER)
         conversation = Conversation(
@@ -111,14 +115,14 @@ class BodyReader:
             tools,
             [*own.items, *items[:opening]],
             items[opening:],
-            compacting=compacting or remote_compaction or any(map(asks_for_summary, asked)),
+            compacting=compacting or last.starts_compaction or any(map(asks_for_summary, asked)),
             has_cache_key="prompt_cache_key" in options,
-            client_marks=len(marks),
-            cache_lifetime=_lifetime(options, marks),
+            client_breakpoints=len(breakpoints),
+            cache_lifetime=dialect.cache_lifetime(options.get, breakpoints),
             transients=tuple(max(start - opening, 0) for start in transients),
             **traits,
         )
-        return Document(dialect, body, fields, options, system_entry, tools_entry, entries, conversation)
+        return Document(dialect, body, fields, options, system_element, tools_element, elements, conversation)
 
     def _split(self, body: bytes) -> tuple[dict[str, Encoded], Elements]:
         # Two generations: what is still in use is carried over, and the rest goes, at no cost per lookup.
@@ -134,39 +138,43 @@ class BodyReader:
             # The bytes matched and the structure does not: a field is given twice, or the array is broken.
             known, rest, fields = None, body, jsontext.split_object(body)
             history, place = bytes(fields.get(self._dialect.history_field, b"[]")), -1
-        entries = known.entries.first(known.count) if known else Elements()
+        elements = known.elements.first(known.count) if known else Elements()
         is_string = history.startswith(b'"')
         for raw in [_message(b"user", history)] if is_string else jsontext.split_array(history):
-            entries.append(self._entry(raw))
+            elements.append(self._element(raw))
         if place >= 0 and not is_string:
-            self._prefixes.keep(body, place + 1, place + len(history) + len(body) - len(rest), entries, known)
-        return fields, entries
+            self._prefixes.keep(body, place + 1, place + len(history) + len(body) - len(rest), elements, known)
+        return fields, elements
 
-    def _entry(self, raw: bytes) -> Element:
-        entry = self._young.get(raw)
-        if entry is None:
-            entry = self._old.pop(raw, None) or self._parse(raw)
-            self._young[entry.raw] = entry
-            self._young_bytes += len(raw) + ENTRY_OVERHEAD_BYTES
-        return entry
+    def _element(self, raw: bytes) -> Element:
+        element = self._young.get(raw)
+        if element is None:
+            element = self._old.pop(raw, None) or self._parse(raw)
+            self._young[element.raw] = element
+            self._young_bytes += len(raw) + ELEMENT_OVERHEAD_BYTES
+        return element
 
     def _parse(self, raw: bytes) -> Element:
         message = jsontext.loads(raw)
         if not fits(message, self._dialect.message_shape):
             raise ValueError("a message does not have this format's shape")
-        kind = str(message.get("type") or "")
-        if kind == "additional_tools":
-            return Element(raw, kind=kind, tools=jsontext.dumps(message.get("tools")))
+        if self._dialect.declares_tools(message):
+            return Element(raw, tools=jsontext.dumps(message.get("tools")))
         pieces = self._dialect.split(message)
-        marks: list[Json] = []
+        breakpoints: list[Json] = []
         for item, single in pieces:
             item.tokens += self._count(item.text) + IMAGE_TOKENS * item.images + FRAMING_TOKENS
-            own = [mark for part in self._dialect.contents(single) if (mark := content.mark_of(part))]
-            item.marked = bool(own)
-            marks += own
+            own = [point for part in self._dialect.contents(single) if (point := content.breakpoint_of(part))]
+            item.has_breakpoint = bool(own)
+            breakpoints += own
         if all(item.kind is Kind.USER and is_transient(item.text) for item, _ in pieces):
-            return Element(raw, marks=tuple(marks), kind="transient")
-        return Element(raw, tuple(item for item, _ in pieces), tuple(marks), kind)
+            return Element(raw, breakpoints=tuple(breakpoints), transient=True)
+        return Element(
+            raw,
+            tuple(item for item, _ in pieces),
+            tuple(breakpoints),
+            starts_compaction=self._dialect.starts_compaction(message),
+        )
 
 
 def _message(role: bytes, encoded_content: Encoded) -> bytes:
@@ -180,30 +188,19 @@ def _read_tools(raw: bytes, count: CountTokens) -> tuple[Tools, list[Json]]:
         return Tools(), []
     if not isinstance(tools, list):
         raise ValueError("`tools` is not a JSON array")
-    marks = [mark for tool in tools if (mark := content.mark_of(tool))]
-    key = digest(*_canonical(tools), jsontext.text(marks))
+    breakpoints = [point for tool in tools if (point := content.breakpoint_of(tool))]
+    key = digest(*_canonical(tools), jsontext.text(breakpoints))
     loaded = jsontext.text([tool for tool in tools if not (isinstance(tool, dict) and tool.get("defer_loading"))])
     has_recall = f'"name":"{RECALL_TOOL}"' in loaded
-    return Tools(raw.decode(errors="surrogatepass"), key, digest(loaded), count(loaded), has_recall), marks
+    return Tools(raw.decode(errors="surrogatepass"), key, digest(loaded), count(loaded), has_recall), breakpoints
 
 
 def _canonical(tools: list[Any]) -> list[str]:
     forms = []
     for tool in tools:
         if isinstance(tool, dict):
-            tool = {name: value for name, value in tool.items() if name not in content.MARK_FIELDS}
+            tool = {name: value for name, value in tool.items() if name not in content.BREAKPOINT_FIELDS}
             if isinstance(tool.get("tools"), list):
                 tool["tools"] = _canonical(tool["tools"])
         forms.append(jsontext.text(tool, sort_keys=True))
     return sorted(forms)
-
-
-def _lifetime(options: Json, marks: list[Json]) -> int | None:
-    """The longest cache lifetime that the request asks for."""
-    holders = [*marks, options.get("cache_control"), options.get("prompt_cache_options")]
-    asked = [
-        options.get("prompt_cache_retention"),
-        *(holder.get("ttl") for holder in holders if isinstance(holder, dict)),
-    ]
-    matches = (_LIFETIME.fullmatch(value) for value in asked if isinstance(value, str))
-    return max((int(match[1]) * _SECONDS[match[2]] for match in matches if match), default=None)

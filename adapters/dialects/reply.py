@@ -13,6 +13,8 @@ from trimtab.policies.markers import RECALL_TOOL
 
 @dataclass(frozen=True)
 class CallFilter:
+    """Tells the calls that the gateway answers from those that the client gets."""
+
     intercepts: Callable[[str, str], bool]  # by a call's name and whole arguments
     reads_arguments: bool  # any call may turn out to hold a marker, so each waits until it is whole
 
@@ -23,16 +25,25 @@ class CallFilter:
 class Reply(ABC):
     """Does no I/O. While nothing has been taken out, events go on with their original bytes."""
 
-    def __init__(self, watch: CallFilter | None) -> None:
-        self.watch = watch
+    def __init__(self, hidden: CallFilter | None) -> None:
+        self.hidden = hidden
         self.altered = False  # a call was taken out, so the end of the reply has to be written anew
-        self.earlier_output = 0  # output tokens of the rounds before this one
         self.rounds = 0
         self.usage: Usage | None = None
+        self._earlier_usages: list[Usage] = []
         self.next_round()
 
+    @property
+    def usages(self) -> list[Usage]:
+        """Of each round that reported any."""
+        return [*self._earlier_usages, *filter(None, [self.usage])]
+
+    @property
+    def earlier_output(self) -> int:
+        return sum(usage.output for usage in self._earlier_usages)
+
     def next_round(self) -> None:
-        self.earlier_output += self.usage.output if self.usage else 0
+        self._earlier_usages = self.usages
         self.rounds += 1
         self.usage = None
         self.ended = False  # the upstream said that this round is over, well or badly

@@ -1,25 +1,52 @@
 """OpenAI Responses."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Required, TypedDict
 
 from trimtab.adapters.dialects import content
-from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits, openai_traits
-from trimtab.adapters.dialects.jsontext import Json, text
+from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
+from trimtab.adapters.dialects.jsontext import Json, fits, text
 from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, openai_usage, with_earlier_output
-from trimtab.adapters.dialects.shapes import ResponsesBody, ResponsesEvent, ResponsesItem, fits
 from trimtab.adapters.dialects.stream import Event, named_event
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
 from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
 
+CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
+_OPENING = ("response.created", "response.in_progress", "response.queued")
+_ENDING = ("response.completed", "response.incomplete", "response.failed")
+
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 8
+
+
+# The parts of the format that the gateway relies on. What does not fit them is passed on without being read.
+class ResponsesItem(TypedDict, total=False):
+    type: str | None
+    role: str | None
+    id: str | None
+    call_id: str | None
+
+
+class ResponsesBody(TypedDict, total=False):
+    output: list[ResponsesItem] | None
+    tools: list[Json] | None
+
+
+class ResponsesEvent(TypedDict, total=False):
+    type: Required[str]
+    sequence_number: int | None
+    output_index: int
+    item_id: str | None
+    item: ResponsesItem | None
+    response: ResponsesBody
 
 
 class Responses(Dialect):
     name = "responses"
     path = "/v1/responses"
+    side_paths = ("/v1/responses/compact", "/v1/responses/input_tokens")
     history_field = "input"
     message_shape = ResponsesItem
     system_field = "instructions"
@@ -27,7 +54,7 @@ class Responses(Dialect):
     def traits(self, field: Field) -> Traits:
         held = field("previous_response_id") or field("conversation")
         # A stored prompt brings its own tools, which a `tools` field would replace.
-        return openai_traits(field) | {
+        return super().traits(field) | {
             "may_declare_recall": not field("background") and not field("prompt"),
             "stored": field("store") is not False,
             "continues": str(held or ""),
@@ -54,6 +81,18 @@ class Responses(Dialect):
             item = content.unknown_item(message)
         return [(item, message)]
 
+    def declares_tools(self, message: Json) -> bool:
+        return message.get("type") == "additional_tools"
+
+    def starts_compaction(self, message: Json) -> bool:
+        return message.get("type") == "compaction_trigger"
+
+    def announces_compaction(self, headers: Mapping[str, str]) -> bool:
+        return '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "")
+
+    def takes_free_text(self, call: Json) -> bool:
+        return call.get("type") == "custom_tool_call"
+
     def join(self, first: Json, second: Json) -> Json | None:
         role = first.get("role")
         if role != second.get("role") or role not in ("system", "developer", "user"):
@@ -69,9 +108,13 @@ class Responses(Dialect):
         name = _content_field(message)
         return message | {name: content.with_text(message.get(name), text, keep_media, "input_text")}
 
-    def with_mark(self, message: Json, lifetime: str | None) -> Json:
+    def with_breakpoint(self, message: Json, lifetime: str) -> Json:
         name = _content_field(message)
-        return message | {name: content.with_mark(message[name], {self.mark_field: {"mode": "explicit"}}, "input_text")}
+        return message | {
+            name: content.with_breakpoint(
+                message[name], {self.rules.breakpoint_field: {"mode": "explicit"}}, "input_text"
+            )
+        }
 
     def contents(self, message: Json) -> list[Any]:
         return content.parts_of(message.get(_content_field(message)), "input_text")
@@ -97,17 +140,16 @@ class Responses(Dialect):
                 return [*tools[:at], tool | {"tools": [*tool["tools"], recall]}, *tools[at + 1 :]]
         return [*tools, recall]
 
-    def reply(self, field: Field, watch: CallFilter | None) -> Reply:
-        return ResponsesReply(watch, stored=field("store") is not False)
+    def system_value(self, messages: list[Json]) -> str:
+        """A plain string, which takes no breakpoint."""
+        return "\n\n".join(part["text"] for message in messages for part in self.contents(message))
+
+    def reply(self, field: Field, hidden: CallFilter | None) -> Reply:
+        return ResponsesReply(hidden, stored=field("store") is not False)
 
 
 def _content_field(message: Json) -> str:
     return "output" if message.get("type") in _RESULT_TYPES else "content"
-
-
-CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
-_OPENING = ("response.created", "response.in_progress", "response.queued")
-_ENDING = ("response.completed", "response.incomplete", "response.failed")
 
 
 def call_parts(call: Json) -> tuple[str, str]:
@@ -116,7 +158,7 @@ def call_parts(call: Json) -> tuple[str, str]:
 
 
 class ResponsesReply(Reply):
-    def __init__(self, watch: CallFilter | None, stored: bool) -> None:
+    def __init__(self, hidden: CallFilter | None, stored: bool) -> None:
         self._stored = stored
         self._opening: Json = {}
         self._numbering = Numbering()
@@ -124,7 +166,7 @@ class ResponsesReply(Reply):
         self._shown: list[Json] = []
         self._items: dict[Any, Json] = {}
         self._response: Json = {}
-        super().__init__(watch)
+        super().__init__(hidden)
 
     def next_round(self) -> None:
         super().next_round()
@@ -146,7 +188,7 @@ class ResponsesReply(Reply):
             self.ended = True
         elif kind in _OPENING:
             self._opening = self._opening or value.get("response") or {}
-        if not self.watch:
+        if not self.hidden:
             self._sequence = value.get("sequence_number") or self._sequence
             return event.raw
         if kind in _ENDING:
@@ -160,13 +202,13 @@ class ResponsesReply(Reply):
         return self._feed_item(event, value)
 
     def _feed_item(self, event: Event, value: Json) -> bytes:
-        assert self.watch
+        assert self.hidden
         item = value.get("item")
         index = value.get("output_index", item.get("id") or item.get("call_id") if item else value.get("item_id"))
         done = value["type"] == "response.output_item.done"
         if item and done:
             self._items[index if index is not None else len(self._items)] = item
-        if item and item.get("type") in tuple(CALL_FIELDS) and self.watch.holds(item.get("name")):
+        if item and item.get("type") in tuple(CALL_FIELDS) and self.hidden.holds(item.get("name")):
             self._held.setdefault(index, [])
         if index not in self._held:
             return self._emit(value, event)
@@ -219,13 +261,15 @@ class ResponsesReply(Reply):
         return self._emit(event) if self._opening else b""
 
     def _is_hidden(self, item: Json) -> bool:
-        return bool(self.watch and item.get("type") in tuple(CALL_FIELDS) and self.watch.intercepts(*call_parts(item)))
+        return bool(
+            self.hidden and item.get("type") in tuple(CALL_FIELDS) and self.hidden.intercepts(*call_parts(item))
+        )
 
     def _shown_so_far(self) -> list[Json]:
         return [*self._shown, *(item for item in self.output() if not self._is_hidden(item))]
 
     def _for_client(self) -> Json:
-        response: Json = _without_recall(self._response) if self.watch else self._response
+        response: Json = _without_recall(self._response) if self.hidden else self._response
         if not self.altered:
             return response
         response = response | {"output": self._shown_so_far()}

@@ -1,13 +1,13 @@
-"""Stored decisions, found by the longest known prefix of a history, and each kept as a difference from another."""
+"""Stored decisions, found by the longest stored prefix of a history, and each kept as a difference from another."""
 
 import dataclasses
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import TypeVar
 
 import sqlalchemy as sql
+from cachetools import FIFOCache
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -17,6 +17,11 @@ from trimtab.policies.decision import Decision, Head
 from trimtab.policies.recall.exchange import Exchange
 
 Value = TypeVar("Value")
+
+
+CACHE_BYTES = 8 * 2**20
+LOOKUP_BATCH = 500
+_BULKY = {"head": Head(), "folds": (), "spaces": ()}
 
 
 class Version(Struct, frozen=True, array_like=True):
@@ -34,42 +39,6 @@ class Delta(Struct, omit_defaults=True):
     gone_edits: tuple[int, ...] = ()
     gone_additions: tuple[int, ...] = ()
 
-
-_BULKY = {"head": Head(), "folds": (), "spaces": ()}
-
-
-def difference(decision: Decision, earlier: Decision, parent: Version) -> Delta:
-    same = {name: empty for name, empty in _BULKY.items() if getattr(decision, name) == getattr(earlier, name)}
-    edits, gone_edits = _table_difference(decision.edits, earlier.edits)
-    additions, gone_additions = _table_difference(decision.additions, earlier.additions)
-    return Delta(
-        replace(decision, edits=edits, additions=additions, **same), parent, tuple(same), gone_edits, gone_additions
-    )
-
-
-def applied(deltas: list[Delta], base: Decision) -> Decision:
-    """The decision that these deltas, oldest first, make of `base`."""
-    edits, additions, decision = dict(base.edits), dict(base.additions), base
-    for delta in deltas:
-        edits |= delta.changed.edits
-        additions |= delta.changed.additions
-        for at in delta.gone_edits:
-            del edits[at]
-        for at in delta.gone_additions:
-            del additions[at]
-        decision = replace(delta.changed, **{name: getattr(decision, name) for name in delta.inherited})
-    return replace(decision, edits=edits, additions=additions)
-
-
-def _table_difference(new: Mapping[int, Value], old: Mapping[int, Value]) -> tuple[dict[int, Value], tuple[int, ...]]:
-    if new == old:
-        return {}, ()
-    changed = {at: value for at, value in new.items() if old.get(at) is not value and old.get(at) != value}
-    return changed, tuple(old.keys() - new.keys())
-
-
-CACHE_BYTES = 8 * 2**20
-LOOKUP_BATCH = 500
 
 decisions = sql.Table(
     "decisions",
@@ -122,18 +91,21 @@ def variant_of(client_head: bytes) -> bytes:
 
 
 class DecisionStore:
-    """`links` is the chain of hashes of a history. The database decides; memory only saves decoding."""
+    """`links` is the chain of hashes of a history. The database decides; a locked cache only saves decoding."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._insert = database.insert(decisions).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
-        self._recent: OrderedDict[bytes, StoredDecision] = OrderedDict()
-        self._weight = 0
+        # A decision that outweighs the whole cache is kept alone.
+        self._recent: FIFOCache[bytes, StoredDecision] = FIFOCache(
+            CACHE_BYTES, lambda one: min(one.weight, CACHE_BYTES)
+        )
         self._lock = threading.Lock()
 
     def remembered(self, links: Sequence[bytes]) -> StoredDecision | None:
         """The best that this process knows without the database."""
-        return next((known for link in reversed(links) if (known := self._recent.get(link))), None)
+        with self._lock:
+            return next((self._recent[link] for link in reversed(links) if link in self._recent), None)
 
     def find(self, links: Sequence[bytes], variant: bytes) -> StoredDecision | None:
         near = self.remembered(links)
@@ -141,8 +113,8 @@ class DecisionStore:
             for ids in _batches(links[near.version.length if near else 0 :]):
                 if row := connection.execute(_LONGEST, {"ids": ids, "variant": variant}).first():
                     version = Version(*row[:3])
-                    known = near if near and near.version == version else self._load(connection, links, version, near)
-                    return dataclasses.replace(known, recalled=True) if known and row.recalled else known
+                    stored = near if near and near.version == version else self._load(connection, links, version, near)
+                    return dataclasses.replace(stored, recalled=True) if stored and row.recalled else stored
         return None
 
     def save(self, links: Sequence[bytes], decision: Decision, earlier: StoredDecision | None) -> StoredDecision | None:
@@ -164,9 +136,9 @@ class DecisionStore:
         with self._database.transaction() as connection:
             if not connection.execute(self._insert, row).rowcount:
                 return None
-        known = StoredDecision(decision, version, _weigh(decision))
-        self._remember(link, known, links[earlier.version.length] if earlier else link)
-        return known
+        stored = StoredDecision(decision, version, _weigh(decision))
+        self._remember(link, stored, links[earlier.version.length] if earlier else link)
+        return stored
 
     def exchange(self, link: bytes, fingerprint: bytes) -> Exchange | None:
         with self._database.transaction() as connection:
@@ -203,14 +175,11 @@ class DecisionStore:
         decision = applied(deltas[::-1], near.decision if near and wanted else Decision())
         return StoredDecision(decision, version, _weigh(decision))
 
-    def _remember(self, link: bytes, known: StoredDecision, superseded: bytes) -> None:
+    def _remember(self, link: bytes, stored: StoredDecision, superseded: bytes) -> None:
         with self._lock:
             for old in (superseded, link):
-                self._weight -= self._recent.pop(old).weight if old in self._recent else 0
-            self._recent[link] = known
-            self._weight += known.weight
-            while self._weight > CACHE_BYTES and len(self._recent) > 1:
-                self._weight -= self._recent.popitem(last=False)[1].weight
+                self._recent.pop(old, None)
+            self._recent[link] = stored
 
 
 def _batches(links: Sequence[bytes]) -> Iterator[list[bytes]]:
@@ -232,3 +201,33 @@ def _weigh(decision: Decision) -> int:
         + added
         + edited
     )
+
+
+def difference(decision: Decision, earlier: Decision, parent: Version) -> Delta:
+    same = {name: empty for name, empty in _BULKY.items() if getattr(decision, name) == getattr(earlier, name)}
+    edits, gone_edits = _table_difference(decision.edits, earlier.edits)
+    additions, gone_additions = _table_difference(decision.additions, earlier.additions)
+    return Delta(
+        replace(decision, edits=edits, additions=additions, **same), parent, tuple(same), gone_edits, gone_additions
+    )
+
+
+def applied(deltas: list[Delta], base: Decision) -> Decision:
+    """The decision that these deltas, oldest first, make of `base`."""
+    edits, additions, decision = dict(base.edits), dict(base.additions), base
+    for delta in deltas:
+        edits |= delta.changed.edits
+        additions |= delta.changed.additions
+        for at in delta.gone_edits:
+            del edits[at]
+        for at in delta.gone_additions:
+            del additions[at]
+        decision = replace(delta.changed, **{name: getattr(decision, name) for name in delta.inherited})
+    return replace(decision, edits=edits, additions=additions)
+
+
+def _table_difference(new: Mapping[int, Value], old: Mapping[int, Value]) -> tuple[dict[int, Value], tuple[int, ...]]:
+    if new == old:
+        return {}, ()
+    changed = {at: value for at, value in new.items() if old.get(at) is not value and old.get(at) != value}
+    return changed, tuple(old.keys() - new.keys())

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from math import log
+from typing import NamedTuple
 
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Decision
@@ -40,11 +41,34 @@ COPIED_MARKER = (
 )
 
 
+class _Arguments(NamedTuple):
+    ref: str
+    query: str
+    start: int
+    end: int
+    offset: int
+
+
+def _parsed(arguments: str) -> _Arguments | None:
+    try:
+        asked = json.loads(arguments)
+        ref, query = str(asked.get("ref") or "").strip(), str(asked.get("query") or "").strip()
+        start, end = int(asked.get("start_line") or 1), int(asked.get("end_line") or 0)
+        return _Arguments(ref, query, start, end, max(int(asked.get("offset") or 0), 0))
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+
+
+def memory_query(name: str, arguments: str) -> str:
+    """What a call wants long-term memory searched for, if anything."""
+    asked = _parsed(arguments) if name == RECALL_TOOL else None
+    return asked.query if asked and not asked.ref else ""
+
+
 @dataclass(frozen=True)
 class Archive:
     items: Sequence[Item]
     decision: Decision
-    search_memory: Callable[[str], str] | None = None
     page: int = PAGE_CHARACTERS
 
     def intercepts(self, name: str, arguments: str) -> bool:
@@ -53,18 +77,15 @@ class Archive:
             return True
         return any(resolve(self.items, ref) for ref in refs_in(arguments)) and self.decision.omits
 
-    def answer(self, name: str, arguments: str) -> str:
+    def answer(self, name: str, arguments: str, remembered: str = "") -> str:
+        """`remembered` is what long-term memory has for the call's `memory_query`."""
         if name != RECALL_TOOL:
             return COPIED_MARKER
-        try:
-            asked = json.loads(arguments)
-            ref, query = str(asked.get("ref") or "").strip(), str(asked.get("query") or "").strip()
-            start, end = int(asked.get("start_line") or 1), int(asked.get("end_line") or 0)
-            offset = max(int(asked.get("offset") or 0), 0)
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        if (asked := _parsed(arguments)) is None:
             return "The arguments must be a JSON object with `ref` (and whole line numbers) or `query`."
+        ref, query, start, end, offset = asked
         if not ref:
-            return self._search_all(query) if query else "Give `ref` from a marker, or `query`."
+            return self._search_all(query, remembered) if query else "Give `ref` from a marker, or `query`."
         span = resolve(self.items, ref)
         if span is None:
             return "No such ref in this conversation. Copy it exactly from a marker, or search with `query` alone."
@@ -109,9 +130,9 @@ class Archive:
             rows.append(f"{label}: {' '.join(self.items[telling].readable[:140].split())}")
         return "\n".join(rows)
 
-    def _search_all(self, query: str) -> str:
+    def _search_all(self, query: str, remembered: str) -> str:
         omitted = [at for at, edit in sorted(self.decision.edits.items()) if edit.omits]
-        found = [self._search(omitted, query), self.search_memory(query) if self.search_memory else ""]
+        found = [self._search(omitted, query), remembered]
         return "\n\n".join(filter(None, found)) or "Nothing that was omitted matches this query."
 
     def _search(self, span: Sequence[int], query: str) -> str:

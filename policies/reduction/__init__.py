@@ -1,52 +1,74 @@
-"""Shortens a new tool result, once, before its first trip upstream."""
+"""Shortens a new tool result, once, before its first trip upstream.
+
+A pass is a function from a draft and its options to the new text. A line in `PASSES` gives it its turn, its table in
+the settings and its row in the report. config/modes.toml turns it on, if it is off by default.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic import create_model
 
 from trimtab.policies.conversation import CountTokens
+from trimtab.policies.options import Options
 from trimtab.policies.reduction.blobs import omit_blobs
-from trimtab.policies.reduction.compact_json import compact_json
+from trimtab.policies.reduction.compact_json import JsonOptions, compact_json
 from trimtab.policies.reduction.diffs import shorten_diff
-from trimtab.policies.reduction.draft import Draft, Reduced
+from trimtab.policies.reduction.draft import Draft, LosslessOptions, OmittingOptions, ShorteningOptions
 from trimtab.policies.reduction.html import html_to_text
-from trimtab.policies.reduction.lines import fold_repeats, unpad_line_numbers
+from trimtab.policies.reduction.lines import LineNumberOptions, RepeatOptions, fold_repeats, unpad_line_numbers
 from trimtab.policies.reduction.literals import unwrap
 from trimtab.policies.reduction.logs import shorten_log
 from trimtab.policies.reduction.long_json import shorten_json
-from trimtab.policies.reduction.options import ReductionOptions
 from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
-from trimtab.policies.reduction.search import group_by_path, shorten_search
+from trimtab.policies.reduction.search import SearchPathOptions, group_by_path, shorten_search
 from trimtab.policies.reduction.terminal import clean_terminal
-
-__all__ = ["PASSES", "Pass", "Reduced", "ReductionOptions", "ToolOutput", "is_file_read", "reduce_output"]
 
 _MIN_CHARS = 120
 
 
 @dataclass(frozen=True, slots=True)
 class Pass:
-    name: str  # also the name of its table in the options
-    run: Callable[[Draft], str]
-    omits: bool = False
+    name: str  # it is stored with each edit, so it cannot change
+    run: Callable[[Draft, Any], str]
+    defaults: LosslessOptions | OmittingOptions
     on_file_reads: bool = False
     in_place: bool = False  # adds no lines, so an unchanged number of lines means that none has moved
+
+    @property
+    def omits(self) -> bool:
+        return isinstance(self.defaults, OmittingOptions)
 
 
 # The passes that omit come before those that repack, while the lines still have the numbers that recall knows.
 PASSES = (
-    Pass("wrappers", unwrap),
-    Pass("terminal", clean_terminal, in_place=True),
-    Pass("html", html_to_text, omits=True),
-    Pass("blobs", omit_blobs, omits=True, in_place=True),
-    Pass("long_json", shorten_json, omits=True),
-    Pass("long_diff", shorten_diff, omits=True),
-    Pass("long_search", shorten_search, omits=True),
-    Pass("long_log", shorten_log, omits=True),
-    Pass("compact_json", compact_json),
-    Pass("search_paths", group_by_path),
-    Pass("repeats", fold_repeats),
-    Pass("line_numbers", unpad_line_numbers, on_file_reads=True),
+    Pass("wrappers", unwrap, LosslessOptions()),
+    Pass("terminal", clean_terminal, LosslessOptions(), in_place=True),
+    Pass("html", html_to_text, OmittingOptions()),
+    Pass("blobs", omit_blobs, OmittingOptions(), in_place=True),
+    Pass("long_json", shorten_json, ShorteningOptions()),
+    Pass("long_diff", shorten_diff, ShorteningOptions()),
+    Pass("long_search", shorten_search, ShorteningOptions()),
+    Pass("long_log", shorten_log, ShorteningOptions()),
+    Pass("compact_json", compact_json, JsonOptions()),
+    Pass("search_paths", group_by_path, SearchPathOptions()),
+    Pass("repeats", fold_repeats, RepeatOptions()),
+    Pass("line_numbers", unpad_line_numbers, LineNumberOptions(), on_file_reads=True),
 )
+
+_TABLES: dict[str, Any] = {each.name: (type(each.defaults), each.defaults) for each in PASSES}
+
+
+class ReductionOptions(create_model("Tables", __base__=Options, **_TABLES)):  # type: ignore[misc]
+    """One table for each pass, under the name of the pass."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reduced:
+    text: str
+    saved: dict[str, int]  # tokens, by pass
+    omits: bool  # whether the text holds a marker, so that recall must be offered
 
 
 def is_file_read(output: ToolOutput) -> bool:
@@ -62,7 +84,7 @@ def reduce_output(output: ToolOutput, options: ReductionOptions, count: CountTok
     usable = [each for each in PASSES if each.on_file_reads or purpose is not Purpose.READ]
     enabled = [each for each in usable if getattr(options, each.name).enabled]
     lossless = [each for each in enabled if not each.omits]
-    packed = _run(lossless, Draft(output.text, purpose, options, ""), count)
+    packed = _run(lossless, Draft(output.text, purpose, ""), options, count)
     if ref is None:
         return packed
     # What is small enough once it is repacked loses nothing.
@@ -70,17 +92,18 @@ def reduce_output(output: ToolOutput, options: ReductionOptions, count: CountTok
     due = [each for each in enabled if not each.omits or size >= getattr(options, each.name).min_chars]
     if len(due) == len(lossless):
         return packed
-    cut = _run(due, Draft(output.text, purpose, options, ref), count)
+    cut = _run(due, Draft(output.text, purpose, ref), options, count)
     return cut if cut and (not packed or sum(cut.saved.values()) > sum(packed.saved.values())) else packed
 
 
-def _run(passes: Sequence[Pass], draft: Draft, count: CountTokens) -> Reduced | None:
+def _run(passes: Sequence[Pass], draft: Draft, options: ReductionOptions, count: CountTokens) -> Reduced | None:
     saved: dict[str, int] = {}
     tokens, omits = None, False
     for each in passes:
-        if each.omits and len(draft.text) < getattr(draft.options, each.name).min_chars:
+        own = getattr(options, each.name)
+        if each.omits and len(draft.text) < own.min_chars:
             continue
-        text = each.run(draft)
+        text = each.run(draft, own)
         if text == draft.text:
             continue
         tokens = count(draft.text) if tokens is None else tokens

@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Iterator
 from functools import cache
 
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, OmittingOptions
 from trimtab.policies.reduction.json_tree import documents
 
 _MIN_CHARS = 1_000  # keys, signatures and tokens are shorter, and get copied into calls
@@ -20,7 +20,7 @@ _HEX = re.compile(r"[0-9a-fA-F]+")
 _WRAP_WIDTHS = (60, 64, 76)
 
 
-def omit_blobs(draft: Draft) -> str:
+def omit_blobs(draft: Draft, options: OmittingOptions) -> str:
     text = draft.text
     json_edges = cache(lambda: [edge for start, end, _ in documents(text) for edge in (start, end)])
     pieces, copied, line = [], 0, 0

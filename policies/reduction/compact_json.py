@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TypeGuard
 
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, LosslessOptions
 from trimtab.policies.reduction.json_tree import Object, Value, children, rewrite_documents, with_children, write
 from trimtab.policies.reduction.purpose import Purpose
 
@@ -12,8 +12,12 @@ _TABLE_KEYS = ('"trimtab"', '"columns"', '"rows"')
 _TABLE_CHARS = 90  # what that heading costs
 
 
-def compact_json(draft: Draft) -> str:
-    tables = draft.options.compact_json.tables
+class JsonOptions(LosslessOptions):
+    tables: bool = True
+
+
+def compact_json(draft: Draft, options: JsonOptions) -> str:
+    tables = options.tables
 
     def compact(start: int, end: int, value: Value) -> str | None:
         written = write(_tabulate(value) if tables and draft.text.find(_TABLE_KEYS[0], start, end) < 0 else value)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from trimtab.policies.reduction.content import is_diff
-from trimtab.policies.reduction.draft import Draft, fair_share
+from trimtab.policies.reduction.draft import Draft, ShorteningOptions, fair_share
 
 _HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
 
@@ -16,12 +16,12 @@ class _Hunk:
     chars: int
 
 
-def shorten_diff(draft: Draft) -> str:
+def shorten_diff(draft: Draft, options: ShorteningOptions) -> str:
     if not is_diff(draft.text):
         return draft.text
     lines = draft.text.split("\n")
     files = _hunks_by_file(lines)
-    share = fair_share([sum(hunk.chars for hunk in hunks) for hunks in files], draft.options.long_diff.keep_chars)
+    share = fair_share([sum(hunk.chars for hunk in hunks) for hunks in files], options.keep_chars)
     kept = [True] * len(lines)
     for hunks in files:
         room = share

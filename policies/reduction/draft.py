@@ -4,27 +4,35 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from pydantic import Field
+
 from trimtab.policies.markers import marker
+from trimtab.policies.options import Options
 from trimtab.policies.reduction.content import is_diff, is_source
-from trimtab.policies.reduction.options import ReductionOptions
 from trimtab.policies.reduction.purpose import Purpose
 
-
-@dataclass(frozen=True, slots=True)
-class Reduced:
-    text: str
-    saved: dict[str, int]  # tokens, by pass
-    omits: bool  # whether the text holds a marker, so that recall must be offered
-
-
 _MARKER_CHARS = 200  # leaving out less than this gains nothing
+_PIECE_CHARS = 64_000
+
+
+class LosslessOptions(Options):
+    enabled: bool = True
+
+
+class OmittingOptions(Options):
+    enabled: bool = False
+    min_chars: int = Field(default=2_000, ge=1, description="The least size, after the lossless passes, to act on.")
+
+
+class ShorteningOptions(OmittingOptions):
+    min_chars: int = Field(default=24_000, ge=1, description="The least size, after the lossless passes, to act on.")
+    keep_chars: int = Field(default=12_000, ge=200, description="About how much to keep, errors aside.")
 
 
 @dataclass(slots=True)
 class Draft:
     text: str
     purpose: Purpose
-    options: ReductionOptions
     ref: str
     same_lines: bool = True  # whether line numbers in `text` are still those of the original
 
@@ -52,11 +60,8 @@ class Draft:
         return "\n".join(shown)
 
 
-_PIECE_CHARS = 64_000
-
-
 def pieces(text: str) -> Iterator[str]:
-    """The whole text, cut only after line ends."""
+    """The whole text, cut only after line ends. A regular expression holds the interpreter lock until it is done."""
     at = 0
     while at < len(text):
         end = text.find("\n", at + _PIECE_CHARS) + 1 or len(text)

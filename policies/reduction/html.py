@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from lxml import etree
 
 from trimtab.policies.reduction.content import is_diff, is_source
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, OmittingOptions
 from trimtab.policies.reduction.purpose import Purpose
 
 # Only a whole page counts. Angle brackets alone may be generics, JSX or XML.
@@ -26,7 +26,7 @@ _STRUCK = {"del", "s", "strike"}
 _SIGNS = {"td": " | ", "th": " | ", "sup": "^", "button": " ", "label": " "}
 
 
-def html_to_text(draft: Draft) -> str:
+def html_to_text(draft: Draft, options: OmittingOptions) -> str:
     text = draft.text
     page = _PAGE.search(text, 0, _REACH) if "<" in text else None
     if not page or draft.purpose is Purpose.SEARCH or is_diff(text) or _is_embedded(text[: page.start(1)]):

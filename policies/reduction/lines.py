@@ -4,15 +4,25 @@ import re
 from itertools import groupby, pairwise
 from operator import eq
 
-from trimtab.policies.reduction.draft import Draft, pieces
+from pydantic import Field
+
+from trimtab.policies.reduction.draft import Draft, LosslessOptions, pieces
 
 _RUN_NOTE = "[trimtab: the line above occurs "
 _MARGIN = re.compile(r"\n( {0,5}[0-9]{1,6})(?=[\t→])")
 _MARGIN_WIDTH = 6
 
 
-def fold_repeats(draft: Draft) -> str:
-    lines, least = draft.text.split("\n"), draft.options.repeats.min_lines
+class RepeatOptions(LosslessOptions):
+    min_lines: int = Field(default=4, ge=2)
+
+
+class LineNumberOptions(LosslessOptions):
+    enabled: bool = False  # the one pass that touches a file read, though only its margin
+
+
+def fold_repeats(draft: Draft, options: RepeatOptions) -> str:
+    lines, least = draft.text.split("\n"), options.min_lines
     if _RUN_NOTE in draft.text or b"\1" * (least - 1) not in bytes(map(eq, lines, lines[1:])):
         return draft.text
     folded = []
@@ -25,7 +35,7 @@ def fold_repeats(draft: Draft) -> str:
     return draft.text if len(folded) == len(lines) or draft.quotes_files() else "\n".join(folded)
 
 
-def unpad_line_numbers(draft: Draft) -> str:
+def unpad_line_numbers(draft: Draft, options: LineNumberOptions) -> str:
     """`cat -n`, `nl` and file viewers pad each number to six columns, which costs two tokens a line."""
     if "→" not in draft.text and "0\t" not in draft.text:
         return draft.text

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from trimtab.policies.reduction.content import is_source
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, LosslessOptions
 from trimtab.policies.reduction.json_tree import Value, children, rewrite_documents, with_children, write
 from trimtab.policies.reduction.purpose import Purpose
 
@@ -26,7 +26,7 @@ _SIMPLE_ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\\\": "\\", "\\'": "
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff\0]")
 
 
-def unwrap(draft: Draft) -> str:
+def unwrap(draft: Draft, options: LosslessOptions) -> str:
     if "\\" not in draft.text:
         return draft.text
     if draft.purpose is Purpose.SEARCH:

@@ -3,7 +3,7 @@
 import re
 
 from trimtab.policies.reduction.content import is_diff, is_source, tells_of_error
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, ShorteningOptions
 from trimtab.policies.reduction.json_tree import documents
 from trimtab.policies.reduction.search import is_search
 
@@ -20,8 +20,8 @@ _BEFORE, _AFTER, _MOST_TRACE_LINES = 2, 3, 200
 _LINE_CHARS = 2_000  # how much of a line is searched
 
 
-def shorten_log(draft: Draft) -> str:
-    text, budget = draft.text, draft.options.long_log.keep_chars
+def shorten_log(draft: Draft, options: ShorteningOptions) -> str:
+    text, budget = draft.text, options.keep_chars
     lines = text.split("\n")
     if is_diff(text) or (is_source(text) and not _reports_failures(lines)) or is_search(draft) or _is_mostly_json(text):
         return text

@@ -5,7 +5,7 @@ import re
 
 from trimtab.policies.markers import marker
 from trimtab.policies.reduction.content import tells_of_error
-from trimtab.policies.reduction.draft import Draft
+from trimtab.policies.reduction.draft import Draft, ShorteningOptions
 from trimtab.policies.reduction.json_tree import Object, Value, children, rewrite_documents, with_children, write
 
 _ITEM_LIMITS = (400, 200, 100, 50, 25, 12, 6, 3)
@@ -19,9 +19,7 @@ _NOTHING: tuple[Value, ...] = ("null", "false", '""', "0", [])
 _WHOLE_CHARACTERS = re.compile(r"(?:[^\\]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....|\\[^u])*")
 
 
-def shorten_json(draft: Draft) -> str:
-    options = draft.options.long_json
-
+def shorten_json(draft: Draft, options: ShorteningOptions) -> str:
     def shorten(start: int, end: int, value: Value) -> str | None:
         if end - start < options.min_chars or len(written := write(value)) <= options.keep_chars:
             return None

@@ -4,8 +4,10 @@ import re
 from collections import Counter, defaultdict
 from itertools import groupby
 
+from pydantic import Field
+
 from trimtab.policies.reduction.content import tells_of_error
-from trimtab.policies.reduction.draft import Draft, fair_share
+from trimtab.policies.reduction.draft import Draft, LosslessOptions, ShorteningOptions, fair_share
 from trimtab.policies.reduction.purpose import Purpose
 
 _HINT = re.compile(r":\d{1,9}:")
@@ -17,7 +19,12 @@ _GAP = "--"
 _MOST_NAMED_FILES = 100
 
 
-def group_by_path(draft: Draft) -> str:
+class SearchPathOptions(LosslessOptions):
+    enabled: bool = False  # `path:12` can then no longer be copied from one line
+    min_saved_chars: int = Field(default=60, ge=1, description="The least that a heading must save.")
+
+
+def group_by_path(draft: Draft, options: SearchPathOptions) -> str:
     """Neighbouring lines of one file go under a heading, so that its path is written once, and whole."""
     if not _HINT.search(draft.text):
         return draft.text
@@ -27,7 +34,7 @@ def group_by_path(draft: Draft) -> str:
     shown: list[str] = []
     for path, run in groupby(zip(_paths(lines), lines, strict=True), key=lambda pair: pair[0]):
         group = [line for _, line in run]
-        if len(path) * (len(group) - 1) < draft.options.search_paths.min_saved_chars or not path:
+        if len(path) * (len(group) - 1) < options.min_saved_chars or not path:
             shown += group
         else:
             shown.append(f"{path} ({len(group)} lines):")
@@ -46,7 +53,7 @@ def is_search(draft: Draft) -> bool:
     return draft.purpose is Purpose.SEARCH or 10 * sum(map(tells_of_error, found[:1_000])) < len(found[:1_000])
 
 
-def shorten_search(draft: Draft) -> str:
+def shorten_search(draft: Draft, options: ShorteningOptions) -> str:
     """Each file keeps its first lines, since which files match says more than one file's hundredth match."""
     if not is_search(draft):
         return draft.text
@@ -55,7 +62,7 @@ def shorten_search(draft: Draft) -> str:
     sizes: defaultdict[str, int] = defaultdict(int)
     for path, line in zip(paths, lines, strict=True):
         sizes[path] += len(line) - len(path) if path else 0
-    budget = draft.options.long_search.keep_chars
+    budget = options.keep_chars
     share, spent = fair_share(sizes.values(), budget), 0
     used: Counter[str] = Counter()
     missing: Counter[str] = Counter()

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from trimtab.policies.reduction.draft import Draft, pieces
+from trimtab.policies.reduction.draft import Draft, LosslessOptions, pieces
 
 # Colours, erasing a line, and showing or hiding the cursor.
 _CODES = re.compile(r"\x1b(?:\[[0-9;:]{0,64}m|\[[012]?K|\[\?25[hl]|\(B)")
@@ -17,7 +17,7 @@ _WORDS = re.compile(r"[^\W\d_]{3,}")
 _MAX_FRAME_CHARS = 500
 
 
-def clean_terminal(draft: Draft) -> str:
+def clean_terminal(draft: Draft, options: LosslessOptions) -> str:
     if "\x1b" not in draft.text and "\r" not in draft.text:
         return draft.text
     if "\x1b[" in draft.text and _COLOURED_HUNK.search(draft.text) and not _COLOURED_SIGN.search(draft.text):

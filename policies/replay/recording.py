@@ -12,7 +12,7 @@ class Setup:
 
     tools: Tools = field(default_factory=Tools)
     system: tuple[Item, ...] = ()
-    client_marks: int = 0  # cache breakpoints; with none, the provider is taken to cache up to the last message
+    client_breakpoints: int = 0  # cache breakpoints; with none, the provider is taken to cache up to the last message
     cache_lifetime: int | None = None
 
 

@@ -137,8 +137,8 @@ def _conversation(last: Message, reply: RecordedReply, model: str) -> Conversati
         [*setup.system, *opening],
         items[len(opening) :],
         thinks=any(item.signed for item in (*reply.items, *items)),
-        client_marks=setup.client_marks,
-        marks_last=not setup.client_marks,
+        client_breakpoints=setup.client_breakpoints,
+        automatic_breakpoint=not setup.client_breakpoints,
         cache_lifetime=setup.cache_lifetime,
     )
 

@@ -8,14 +8,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from trimtab.policies.cache import direct_hit
 from trimtab.policies.conversation import Conversation, Item, Kind, estimate_tokens
 from trimtab.policies.decision import Cause, Decision, Edit
-from trimtab.policies.inputs import Inputs
 from trimtab.policies.mode import Mode
 from trimtab.policies.pipeline import decide
 from trimtab.policies.provider import Rules
 from trimtab.policies.steps import split_steps
 from trimtab.policies.terms import excerpt, terms_of
+from trimtab.policies.worksheet import Inputs
+
+MASK = Edit(Cause.KEEP_LAST, "[old tool result removed]", 10, omits=True)
+SUMMARY_TOKENS = 2_000
+STEPS_AFTER_SUMMARY = 4
+COMPRESSED_SHARE = 0.5
+SMALLEST_COMPRESSED_TOKENS = 100
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class ThroughGateway:
 
     def send(self, conversation: Conversation, previous: Decision | None, rules: Rules, now: float) -> Sent:
         outcome = decide(conversation, previous, Inputs(self.mode, rules, now, name="replay"))
-        return Sent(outcome.decision, outcome.sent_tokens, outcome.expected_cached)
+        return Sent(outcome.decision, outcome.sent_tokens, outcome.cached.sent)
 
 
 class Direct:
@@ -55,17 +62,11 @@ class Direct:
             edits=dict(earlier.edits),
             additions=dict(earlier.additions),
         )
-        expired = rules.lifetime is not None and now - earlier.time > rules.lifetime
-        warm = previous is not None and previous.model == conversation.model and not expired
+        hit = direct_hit(conversation, previous, rules, now)
 
         def measure(change: int) -> Sent:
-            sizes, head = decision.sizes(conversation.items), conversation.head_tokens
-            if earlier.client_head == decision.client_head:
-                cached = head + sum(sizes[: min(change, earlier.length)])
-            else:
-                # The ledger's assumption too: a changed system prompt is read from the cache, and what follows is not.
-                cached = head if earlier.client_head[:32] == decision.client_head[:32] else 0
-            return Sent(decision, head + sum(sizes), cached if warm else 0)
+            sizes = decision.sizes(conversation.items)
+            return Sent(decision, conversation.head_tokens + sum(sizes), hit.tokens(sizes, change))
 
         untouched = measure(earlier.length)
         change = self.edit(conversation, decision, earlier.length)
@@ -80,13 +81,6 @@ class Direct:
 
     def cost_of_edit(self, untouched: Sent, rules: Rules) -> float:
         return 0.0
-
-
-MASK = Edit(Cause.KEEP_LAST, "[old tool result removed]", 10, omits=True)
-SUMMARY_TOKENS = 2_000
-STEPS_AFTER_SUMMARY = 4
-COMPRESSED_SHARE = 0.5
-SMALLEST_COMPRESSED_TOKENS = 100
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.memory.model import MemoryTurn
-from trimtab.policies.rewrite.tasks import Estimator, tasks_in
+from trimtab.policies.rewrite.tasks import Verdicts, tasks_in
 from trimtab.policies.steps import call_of
 
 
@@ -17,7 +17,7 @@ class Handover:
 
 
 def handovers(
-    items: Sequence[Item], before: Decision, after: Decision, estimator: Estimator, whole_tasks: bool
+    items: Sequence[Item], before: Decision, after: Decision, verdicts: Verdicts, whole_tasks: bool
 ) -> list[Handover]:
     """`whole_tasks` repeats the steps of a task that left earlier, for a model that distils it."""
     leaving = {at for at, edit in after.edits.items() if edit.omits}
@@ -25,7 +25,7 @@ def handovers(
     found = []
     for fold in after.folds if leaving else ():
         if fold.evicted and fold not in before.folds:
-            for task in tasks_in(items, range(fold.first, fold.end), estimator):
+            for task in tasks_in(items, range(fold.first, fold.end), verdicts):
                 span = range(task.first, task.end)
                 if own := sorted(leaving.intersection(span)):
                     leaving.difference_update(own)

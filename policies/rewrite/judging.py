@@ -1,17 +1,18 @@
-"""The estimator that a helper model informs, and the question that is put to that model."""
+"""The question about ended turns that is put to the helper model, and the checks on its answer."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from pydantic import BaseModel, Field, ValidationError
 
+from trimtab.policies.authors import request_of
 from trimtab.policies.conversation import Item
 from trimtab.policies.helper import HelperError, HelperModel
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
 from trimtab.policies.rewrite.records import describe_work
-from trimtab.policies.rewrite.tasks import StructuralEstimator, Turn, Verdict, answer_of, request_of
+from trimtab.policies.rewrite.tasks import Verdict, answer_of
+from trimtab.policies.steps import Turn
 from trimtab.policies.terms import excerpt, words_of
 
 SUMMARY_TOKENS = 35
@@ -38,17 +39,6 @@ class _Judged(BaseModel):
 
 class _Answer(BaseModel):
     turns: list[_Judged]
-
-
-@dataclass(frozen=True)
-class ModelEstimator:
-    """The helper's verdicts where they have arrived, and the structural ones elsewhere."""
-
-    known: Callable[[Sequence[Turn]], list[Verdict | None]]
-
-    def judge(self, items: Sequence[Item], turns: Sequence[Turn]) -> list[Verdict]:
-        defaults = StructuralEstimator().judge(items, turns)
-        return [verdict or default for verdict, default in zip(self.known(turns), defaults, strict=True)]
 
 
 def summaries_pay(main: Rules, helper: Rules, requests: int) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from trimtab.policies.authors import is_host_instruction
+from trimtab.policies.authors import is_agent_context
 from trimtab.policies.conversation import CountTokens, Item, Kind, estimate_tokens
 from trimtab.policies.decision import Addition, Cause, Decision, Edit, Fold
 from trimtab.policies.markers import marker, ref_of
@@ -78,7 +78,7 @@ def _never_evicted(history: History, span: range) -> set[int]:
     kept = {at for at in span if items[at].kind in (Kind.SYSTEM, Kind.OTHER)}
     opening = range(history.steps[0].first if history.steps else 0)
     kept |= {at for at in opening if at in span and items[at].text.startswith("<system-")}
-    host = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_host_instruction(items[at].text)}
+    host = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_agent_context(items[at].text)}
     kept |= set(host.values())
     for step in history.steps:
         if not step.whole and step.first in span:

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
+from trimtab.policies.cache import HEAD
 from trimtab.policies.conversation import Conversation, CountTokens, Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit
-from trimtab.policies.inputs import Inputs, Rewrite
 from trimtab.policies.markers import marker, ref_of
 from trimtab.policies.mode import Mode
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.index import index_growth
-from trimtab.policies.rewrite.pricing import HEAD, Cache, best_offer
+from trimtab.policies.rewrite.pricing import best_offer
 from trimtab.policies.rewrite.rewriter import Rewriter, drop_thinking, survey
 from trimtab.policies.rewrite.selection import latest_break
-from trimtab.policies.rewrite.tasks import Task
+from trimtab.policies.worksheet import Inputs, Rewrite, Worksheet
+
+SMALLEST_RESULT_TOKENS = 400
 
 # Rent grows slowly, so looking on every request would cost delay and gain nothing.
 REVIEW_ITEMS, REVIEW_TOKENS = 7, 4_000
@@ -21,75 +23,70 @@ WINDOW_SHARE = 0.9  # counts are the gateway's own, and a provider's may be high
 SHRINK_TO = 0.7  # of the limit, so that the next steps fit without another rewrite
 
 
-def review(
-    conversation: Conversation,
-    decision: Decision,
-    previous: Decision | None,
-    cache: Cache,
-    situation: Inputs,
-    miss: str,
-) -> tuple[Rewrite | None, list[Task]]:
-    mode, items = situation.mode, conversation.items[: conversation.length]
+def rewrite_if_it_pays(sheet: Worksheet) -> None:
+    conversation, decision, inputs, hit = sheet.conversation, sheet.decision, sheet.inputs, sheet.hit
+    mode, items = inputs.mode, conversation.items[: conversation.length]
     enabled = mode.keep.enabled or mode.eviction.enabled
-    if not enabled or conversation.compacting or not (miss or _is_due(conversation, decision, previous)):
-        return None, []
+    if not enabled or conversation.compacting or not (hit.miss or _is_due(conversation, decision, sheet.previous)):
+        return
     if thinking_in_progress(conversation, decision):
-        return None, []
+        return
     decision.reviewed = decision.length
     history = History(items, decision)
     if (
         len(history.steps) <= mode.keep.steps
         or history.size(0, history.steps[-mode.keep.steps].first) < mode.keep.least_saving
     ):
-        return None, []
+        return
     decision.work_start = latest_break(history)
-    found = survey(history, mode, situation.estimator)
-    declared = previous is not None and previous.recall
+    found = survey(history, mode, inputs.verdicts)
+    sheet.tasks, declared = found.tasks, sheet.had_recall
     latest_change = HEAD if not declared else len(items) if decision.index_at is None else decision.index_at
     index = index_growth(history, found.removals, mode.keep)
-    offer = best_offer(history, found.removals, cache, mode.keep, latest_change, index + TOOL_TOKENS * (not declared))
+    offer = best_offer(history, found.removals, hit, mode.keep, latest_change, index + TOOL_TOKENS * (not declared))
     if offer is None:
-        return None, found.tasks
+        return
     # All behind the last readable boundary is paid for again anyway, so everything removable there goes.
-    start = cache.kept_until(min(offer.start, latest_change, cache.end))
-    writer = Rewriter(mode, situation.estimator, situation.count, situation.compressed)
+    start = hit.kept_until(min(offer.start, latest_change, hit.end))
+    writer = Rewriter(mode, inputs.verdicts, inputs.count, inputs.compressed)
     start = _settle(conversation, decision, writer.rewrite(history, decision, found, max(start, 0)), declared)
     saving = history.totals[-1] - sum(decision.sizes(items))
-    reason = "rent reached price" if previous and not miss else f"free: {miss or 'a history not seen before'}"
-    return Rewrite(reason, start, saving, offer.rent, offer.price), found.tasks
+    free = hit.miss or ("" if sheet.previous else "a history not seen before")
+    sheet.rewrite = Rewrite(f"free: {free}" if free else "rent reached price", start, saving, offer.rent, offer.price)
 
 
-def fit_window(conversation: Conversation, decision: Decision, situation: Inputs) -> Rewrite | None:
-    limit = size_limit(situation)
-    if limit is None or not situation.mode.eviction.on_overflow or not _may_exceed(conversation, decision, limit):
-        return None
+def fit_window(sheet: Worksheet) -> None:
+    conversation, decision, inputs = sheet.conversation, sheet.decision, sheet.inputs
+    limit = size_limit(inputs)
+    if limit is None or not inputs.mode.eviction.on_overflow or not _may_exceed(conversation, decision, limit):
+        return
     items = conversation.items[: conversation.length]
     fixed = conversation.tokens - sum(conversation.sizes[: len(items)]) + TOOL_TOKENS
     before = size = sum(decision.sizes(items))
     if fixed + size <= limit:
-        return None
+        return
     room = max(int(SHRINK_TO * limit) - fixed, 0)
     frozen = thinking_in_progress(conversation, decision)
     changes = []
-    for mode in () if frozen else harsher_modes(situation.mode, room):
+    for mode in () if frozen else harsher_modes(inputs.mode, room):
         history = History(items, decision)
-        if size > room and (found := survey(history, mode, situation.estimator)).removals:
-            writer = Rewriter(mode, situation.estimator, situation.count, situation.compressed)
+        if size > room and (found := survey(history, mode, inputs.verdicts)).removals:
+            writer = Rewriter(mode, inputs.verdicts, inputs.count, inputs.compressed)
             changes.append(writer.rewrite(history, decision, found, 0))
             size = sum(decision.sizes(items))
     if fixed + size > limit and (decision.recall or not frozen):
         span = range(conversation.reply_end if frozen else 0, len(items))
-        if (cut := cut_results(items, decision, span, size - room, situation.count)) is not None:
+        if (cut := cut_results(items, decision, span, size - room, inputs.count)) is not None:
             changes.append(cut)
     if not changes:
-        return None
+        return
     start = _settle(conversation, decision, min(changes), decision.recall)
-    return Rewrite("overflow", start, before - sum(decision.sizes(items)))
+    sheet.rewrite = Rewrite("overflow", start, before - sum(decision.sizes(items)))
 
 
-def size_limit(situation: Inputs) -> int | None:
-    window = situation.rules.window and int(WINDOW_SHARE * situation.rules.window)
-    return min(filter(None, (window, situation.mode.max_context, situation.limit)), default=None)
+def size_limit(inputs: Inputs) -> int | None:
+    window = inputs.rules.window and int(WINDOW_SHARE * inputs.rules.window)
+    return min(filter(None, (window, inputs.mode.max_context, inputs.limit)), default=None)
 
 
 def _may_exceed(conversation: Conversation, decision: Decision, limit: int) -> bool:
@@ -129,9 +126,6 @@ def _settle(conversation: Conversation, decision: Decision, start: int, declared
     decision.recall = True
     drop_thinking(conversation.items[: conversation.length], decision, start)
     return start
-
-
-SMALLEST_RESULT_TOKENS = 400
 
 
 def harsher_modes(mode: Mode, room: int) -> Iterator[Mode]:

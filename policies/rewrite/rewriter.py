@@ -1,6 +1,6 @@
 """One rewrite of history, from what could go to the edits that replace it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from trimtab.policies.rewrite.history import History, Removal
 from trimtab.policies.rewrite.index import build_index
 from trimtab.policies.rewrite.records import describe_work, evict
 from trimtab.policies.rewrite.selection import select, window_steps
-from trimtab.policies.rewrite.tasks import Estimator, Task, evictions, phases, task_states, tasks_in
+from trimtab.policies.rewrite.tasks import Task, Verdicts, evictions, phases, task_states, tasks_in
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Survey:
     tasks: list[Task] = field(default_factory=list)
 
 
-def survey(history: History, mode: Mode, estimator: Estimator) -> Survey:
+def survey(history: History, mode: Mode, verdicts: Verdicts) -> Survey:
     window = window_steps(history, mode.keep)
     window_start = history.steps[-window].first if window < len(history.steps) else 0
     working, removable = select(history, window, mode.keep)
     steps = _net_of_notes(history, removable) if mode.keep.enabled else []
     if not mode.eviction.enabled:
         return Survey(steps, window_start)
-    tasks = task_states(history, estimator, window_start, working, mode.eviction.only_finished)
+    tasks = task_states(history, verdicts, window_start, working, mode.eviction.only_finished)
     removed = {removal.first for removal in steps}
     parts = list(phases(history, tasks[-1], mode.eviction.phase_steps, removed)) if tasks else []
     return Survey([*steps, *evictions(history, tasks, window, steps)], window_start, [*tasks, *parts])
@@ -59,9 +59,9 @@ def _net_of_notes(history: History, steps: list[Removal]) -> list[Removal]:
 @dataclass(frozen=True)
 class Rewriter:
     mode: Mode
-    estimator: Estimator
+    verdicts: Verdicts
     count: CountTokens
-    compressed: Callable[[Item], str | None]  # prose that a background model has finished
+    compressed: Mapping[bytes, str]  # prose that a background model has finished
 
     def rewrite(self, history: History, decision: Decision, found: Survey, start: int) -> int:
         """Take everything removable from `start` on. Gives the position at which the prompt first differs."""
@@ -77,7 +77,7 @@ class Rewriter:
         written, note_at = [], None
         for fold in rewritten:
             if fold.evicted:
-                tasks = tasks_in(items, range(fold.first, fold.end), self.estimator)
+                tasks = tasks_in(items, range(fold.first, fold.end), self.verdicts)
                 evict(history, decision, fold, tasks, self.mode.eviction, self.count)
                 note_at = fold.end - 1
             else:
@@ -114,7 +114,7 @@ class Rewriter:
         for at in range(start, history.steps[-1].first):
             item = items[at]
             untouched = item.kind is Kind.RESULT and at not in decision.edits and not item.images and not item.pinned
-            if untouched and (short := self.compressed(item)):
+            if untouched and (short := self.compressed.get(item.key)):
                 text = f"{marker('less informative words', ref_of(items, at, at + 1))}\n{short}"
                 if (tokens := self.count(text)) < item.tokens:
                     decision.edits[at] = Edit(Cause.PROSE, text, tokens, omits=True)

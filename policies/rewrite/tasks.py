@@ -2,15 +2,19 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Protocol
 
-from trimtab.policies.authors import is_host_instruction
-from trimtab.policies.conversation import BY_MODEL, Item, Kind
+from trimtab.policies.authors import request_of
+from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.rewrite.history import History, Removal
+from trimtab.policies.steps import Turn, split_turns
 from trimtab.policies.terms import excerpt, is_path
+
+RECORD_TOKENS = 100  # about what one more task adds to the records
+RETURN_TERMS = 3  # how many of a task's names show that the user is back on it; one file is enough
+BLOCKED_TASKS = 1  # a question counts as waiting until this many further tasks have come and gone
 
 NEW_SUBJECT_WORDS = 6
 TAKEN_UP_WORDS = 3
@@ -28,15 +32,6 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Turn:
-    """The user's messages from `first` to `reply`, and all that follows until the user speaks again."""
-
-    first: int
-    reply: int
-    end: int
-
-
-@dataclass(frozen=True)
 class Verdict:
     starts_task: bool
     objective: str
@@ -45,29 +40,7 @@ class Verdict:
     summary: str = ""  # a model's, where one was worth its cost
 
 
-class Estimator(Protocol):
-    def judge(self, items: Sequence[Item], turns: Sequence[Turn]) -> list[Verdict]:
-        """One verdict for each of these consecutive turns, without waiting for anything."""
-
-
-def split_turns(items: Sequence[Item], span: range) -> list[Turn]:
-    bounds: list[list[int]] = []
-    for at in span:
-        kind = items[at].kind
-        answered = not bounds or len(bounds[-1]) == 2
-        if kind is Kind.USER and answered:
-            bounds.append([at])
-        elif kind in BY_MODEL and not answered:
-            bounds[-1].append(at)
-    ends = [*(bound[0] for bound in bounds[1:]), span.stop]
-    return [Turn(bound[0], [*bound, end][1], end) for bound, end in zip(bounds, ends, strict=False)]
-
-
-def request_of(items: Sequence[Item], turn: Turn) -> Item:
-    """The message that says what the user wants: agents put their own context before it."""
-    said = [item for item in items[turn.first : turn.reply] if item.kind is Kind.USER and item.text]
-    own = [item for item in said if not is_host_instruction(item.text) and not item.text.startswith("<system-")]
-    return (own or said or [items[turn.first]])[-1]
+Verdicts = Mapping[int, Verdict]  # the helper model's, by the end of the turn
 
 
 def answer_of(items: Sequence[Item], turn: Turn) -> Item:
@@ -78,26 +51,26 @@ def answer_of(items: Sequence[Item], turn: Turn) -> Item:
     return _NO_ANSWER
 
 
-class StructuralEstimator:
-    """A task starts where the user brings up a new subject, and is finished by a final answer that asks nothing."""
+def judge(items: Sequence[Item], turns: Sequence[Turn], known: Verdicts) -> list[Verdict]:
+    """The helper model's verdict on each of these consecutive turns, where it has arrived.
 
-    def judge(self, items: Sequence[Item], turns: Sequence[Turn]) -> list[Verdict]:
-        verdicts: list[Verdict] = []
-        subject: set[str] = set()
-        previous = _NO_ANSWER
-        for turn in turns:
-            request, answer = request_of(items, turn), answer_of(items, turn)
-            # What the model asked for may be full of new words, and is still the same task.
-            supplies = _asks(previous) and len(request.words & previous.words) >= TAKEN_UP_WORDS
-            starts_task = not verdicts or (len(request.words - subject) >= NEW_SUBJECT_WORDS and not supplies)
-            if starts_task:
-                subject = set()
-            subject.update(request.words, answer.words)
-            verdicts.append(
-                Verdict(starts_task, excerpt(request.text, 200), excerpt(answer.text, 300), _question(answer))
-            )
-            previous = answer
-        return verdicts
+    Otherwise a task starts where the user brings up a new subject, and is finished by an answer that asks nothing.
+    """
+    verdicts: list[Verdict] = []
+    subject: set[str] = set()
+    previous = _NO_ANSWER
+    for turn in turns:
+        request, answer = request_of(items, turn), answer_of(items, turn)
+        # What the model asked for may be full of new words, and is still the same task.
+        supplies = _asks(previous) and len(request.words & previous.words) >= TAKEN_UP_WORDS
+        starts_task = not verdicts or (len(request.words - subject) >= NEW_SUBJECT_WORDS and not supplies)
+        if starts_task:
+            subject = set()
+        subject.update(request.words, answer.words)
+        own = Verdict(starts_task, excerpt(request.text, 200), excerpt(answer.text, 300), _question(answer))
+        verdicts.append(known.get(turn.end, own))
+        previous = answer
+    return verdicts
 
 
 def _question(answer: Item) -> str:
@@ -107,11 +80,6 @@ def _question(answer: Item) -> str:
 
 def _asks(answer: Item) -> bool:
     return bool(_question(answer) or _REQUEST.search(answer.text[-1_000:]))
-
-
-RECORD_TOKENS = 100  # about what one more task adds to the records
-RETURN_TERMS = 3  # how many of a task's names show that the user is back on it; one file is enough
-BLOCKED_TASKS = 1  # a question counts as waiting until this many further tasks have come and gone
 
 
 @dataclass(frozen=True)
@@ -133,11 +101,11 @@ class Task:
         return self.turns[-1].end
 
 
-def tasks_in(items: Sequence[Item], span: range, estimator: Estimator) -> list[Task]:
+def tasks_in(items: Sequence[Item], span: range, verdicts: Verdicts) -> list[Task]:
     """Turns grouped into tasks, each as its last turn left it."""
     turns = split_turns(items, span)
     tasks: list[Task] = []
-    for turn, verdict in zip(turns, estimator.judge(items, turns), strict=True):
+    for turn, verdict in zip(turns, judge(items, turns, verdicts), strict=True):
         earlier = None if verdict.starts_task or not tasks else tasks.pop()
         finished = verdict.evidence and not verdict.open_question
         tasks.append(
@@ -154,11 +122,11 @@ def tasks_in(items: Sequence[Item], span: range, estimator: Estimator) -> list[T
 
 
 def task_states(
-    history: History, estimator: Estimator, window_start: int, working: set[int], only_finished: bool
+    history: History, verdicts: Verdicts, window_start: int, working: set[int], only_finished: bool
 ) -> list[Task]:
     """The tasks that are still in the prompt, with their states."""
     items = history.items
-    tasks = list(_live_tasks(history, estimator))
+    tasks = list(_live_tasks(history, verdicts))
     if not tasks:
         return []
     current = tasks[-1]
@@ -221,12 +189,12 @@ def evictions(history: History, tasks: Sequence[Task], window: int, step_removal
     return runs
 
 
-def _live_tasks(history: History, estimator: Estimator) -> Iterator[Task]:
+def _live_tasks(history: History, verdicts: Verdicts) -> Iterator[Task]:
     """With only those of their turns that are still in the prompt."""
     evicted = [fold for fold in history.decision.folds if fold.evicted]
     opening = next((at for at, item in enumerate(history.items) if item.kind is Kind.USER), 0)
     start = evicted[0].end if evicted and evicted[0].first <= opening else 0
-    for task in tasks_in(history.items, range(start, len(history.items)), estimator):
+    for task in tasks_in(history.items, range(start, len(history.items)), verdicts):
         if live := tuple(turn for turn in task.turns if not history.folded[turn.first]):
             yield replace(task, turns=live)
 

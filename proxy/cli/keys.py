@@ -9,7 +9,7 @@ from rich.table import Table
 
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.keys import Keys
-from trimtab.proxy.access import mark_keys_in_use
+from trimtab.proxy.access import note_keys_in_use
 from trimtab.proxy.cli.options import with_settings
 from trimtab.proxy.settings import Settings
 
@@ -41,7 +41,7 @@ def add(settings: Settings, name: str, monitor: bool, replace: bool) -> None:
     click.echo(key)
     click.echo("Keep this key: it is not shown again. Gateways on this store now ask every caller for one.", err=True)
     try:
-        mark_keys_in_use(settings.state_dir)
+        note_keys_in_use(settings.state_dir)
     except OSError as error:
         raise click.ClickException(f"the key works, but the state folder cannot be written: {error}") from error
 

@@ -1,1 +1,1 @@
-"""The request path: plan, call the upstream, relay, answer recalls."""
+"""The way of a request to an upstream and back. request.py tells it in order."""

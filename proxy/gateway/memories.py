@@ -1,54 +1,53 @@
-"""Long-term memory on the request path: what leaves the prompt goes in, and what is relevant comes back."""
+"""Long-term memory on the request path: what leaves the prompt goes in, and what is relevant comes back. It blocks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable
 from functools import cache
 
-from trimtab.policies.conversation import Item, digest
 from trimtab.policies.decision import Decision
-from trimtab.policies.inputs import Inputs, Outcome
+from trimtab.policies.pipeline import with_memory
 from trimtab.policies.rewrite.handover import handovers
-from trimtab.proxy.identity import Caller
+from trimtab.proxy.gateway.flight import Flight, Plan
 from trimtab.proxy.memory.service import Memory
+from trimtab.proxy.services import Services
 
-MOST_SPACES = 400
 RECALL_TOKENS = 1_500
 
 
-@dataclass(frozen=True)
-class Remembering:
-    memory: Memory
-    caller: Caller
-    items: Sequence[Item]
-    always: bool  # the mode uses memory throughout, and not only after an overflow
+def visit_memory(flight: Flight, plan: Plan, before: Decision, services: Services) -> Plan:
+    """This comes before the decision is stored, so nothing leaves a prompt without being kept."""
+    memory = services.memory
+    found = _search(flight, plan, memory, plan.outcome.memory_query, memory.options.inject_tokens, strict=True)
+    written = _hand_over(plan, before, memory, distils=services.helper_for is not None)
+    if not (found or written):
+        return plan
+    return dataclasses.replace(plan, outcome=with_memory(plan.conversation, plan.outcome, plan.inputs, found, written))
 
-    def hand_over(self, link: bytes, before: Decision, outcome: Outcome, situation: Inputs, distils: bool) -> None:
-        """Durable on return. It comes before the decision is stored, so nothing leaves without being kept."""
-        decision = outcome.decision
-        evicted = outcome.rewrite is not None and any(fold.evicted for fold in decision.folds)
-        if not (self.always or evicted) or decision.edits == before.edits:
-            return
-        # With no name for the conversation, each rewrite has a space of its own, which only its descendants know.
-        space = self.caller.space or self.caller.thread_space or digest("lineage", link.hex()).hex()[:32]
-        for departure in handovers(self.items, before, decision, situation.estimator, distils):
-            self.memory.remember(
-                space, departure.turns, tenant=self.caller.tenant, label=self.caller.label, task=departure.task
+
+def search_for_recall(flight: Flight, plan: Plan, memory: Memory, query: str) -> str:
+    return _search(flight, plan, memory, query, RECALL_TOKENS, strict=False)
+
+
+def _hand_over(plan: Plan, before: Decision, memory: Memory, distils: bool) -> str:
+    """Durable on return. Gives the space that was written to, if any was."""
+    outcome, access = plan.outcome, plan.inputs.memory
+    evicted = outcome.rewrite is not None and any(fold.evicted for fold in outcome.decision.folds)
+    if not (plan.inputs.mode.eviction.enabled or evicted) or outcome.decision.edits == before.edits:
+        return ""
+    space = access.writable(plan.links[-1])
+    leaving = handovers(plan.conversation.items, before, outcome.decision, plan.inputs.verdicts, distils)
+    for handover in leaving:
+        memory.remember(space, handover.turns, tenant=access.tenant, label=access.label, task=handover.task)
+    return space if leaving else ""
+
+
+def _search(flight: Flight, plan: Plan, memory: Memory, query: str, budget: int, strict: bool) -> str:
+    decision = plan.outcome.decision
+    spaces = plan.inputs.memory.readable(decision.spaces, always=plan.inputs.mode.eviction.enabled)
+    if query and spaces and budget:
+        visible: Callable[[], str] = cache(lambda: " ".join(decision.visible_text(plan.conversation.items).split()))
+        with flight.fail_open("memory"):
+            return memory.context(
+                spaces, query, budget, present=lambda text: " ".join(text.split()) in visible(), strict=strict
             )
-            if space not in decision.spaces:
-                decision.spaces = (*decision.spaces[-MOST_SPACES:], space)
-
-    def recollect(self, decision: Decision, message: str) -> str:
-        return self._context(decision, message, self.memory.options.inject_tokens, strict=True)
-
-    def search(self, decision: Decision, query: str) -> str:
-        return self._context(decision, query, RECALL_TOKENS, strict=False)
-
-    def _context(self, decision: Decision, query: str, budget: int, strict: bool) -> str:
-        named = (self.caller.space, self.caller.thread_space) if self.always else ()
-        spaces = list(dict.fromkeys(filter(None, (*named, *decision.spaces))))
-        if not spaces or not budget:
-            return ""
-        visible: Callable[[], str] = cache(lambda: " ".join(decision.visible_text(self.items).split()))
-        return self.memory.context(
-            spaces, query, budget, present=lambda text: " ".join(text.split()) in visible(), strict=strict
-        )
+    return ""

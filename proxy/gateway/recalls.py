@@ -1,72 +1,116 @@
-"""The calls of one reply that the gateway answers itself. No I/O but the search of memory."""
+"""The calls of one reply that the gateway answers itself."""
 
-from dataclasses import dataclass, field
+import asyncio
+from typing import Self
 
 from trimtab.adapters.dialects import jsontext
-from trimtab.adapters.dialects.base import Dialect, Piece
+from trimtab.adapters.dialects.base import Piece
 from trimtab.adapters.dialects.jsontext import Json
-from trimtab.policies.conversation import IMAGE_TOKENS, CountTokens, Item, Kind
+from trimtab.adapters.dialects.reply import CallFilter, Reply
+from trimtab.adapters.store.database import StoreError
+from trimtab.policies.conversation import IMAGE_TOKENS, Item, Kind
 from trimtab.policies.decision import Addition, Cause
-from trimtab.policies.recall.exchange import Beside, Exchange, Shown
-from trimtab.policies.recall.tool import LIMIT_REACHED, Archive
+from trimtab.policies.pipeline import unabridged
+from trimtab.policies.recall.exchange import Beside, Exchange, Shown, fingerprint
+from trimtab.policies.recall.tool import LIMIT_REACHED, PAGE_CHARACTERS, Archive, memory_query
+from trimtab.policies.rewrite.review import size_limit
+from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
+from trimtab.proxy.gateway.memories import search_for_recall
+from trimtab.proxy.services import Services
+
+SMALLEST_PAGE = 8_000
 
 
-@dataclass
 class Recalls:
-    dialect: Dialect
-    archive: Archive
-    count: CountTokens
-    limit: int  # rounds
-    exchange: Exchange = field(default_factory=Exchange)
-    shown: list[Item] = field(default_factory=list)  # the reply, as the client will send it back
-    rounds: int = 0
-    calls: int = 0
+    """The request's task lends it to one thread at a time, and waits meanwhile."""
+
+    def __init__(self, flight: Flight, plan: Plan, services: Services) -> None:
+        self._flight, self._plan, self._services = flight, plan, services
+        limit = size_limit(plan.inputs)
+        # About a third of the room that is left, so that further recalls fit too.
+        page = min(max(limit - plan.outcome.sent_tokens, SMALLEST_PAGE), PAGE_CHARACTERS) if limit else PAGE_CHARACTERS
+        self._archive = Archive(plan.conversation.items, plan.outcome.decision, page)
+        self.filter = CallFilter(self._archive.intercepts, plan.outcome.decision.omits)
+        self._exchange = Exchange()
+        self._shown: list[Item] = []  # the reply, as the client will send it back
+        self._rounds, self._most_rounds = 0, services.configuration.settings.max_recalls
+
+    @classmethod
+    def if_offered(cls, flight: Flight, services: Services) -> Self | None:
+        plan = flight.plan
+        return cls(flight, plan, services) if plan and plan.outcome.outbound.recall else None
+
+    async def answer(self, reply: Reply) -> Attempt | None:
+        """The request with which the model goes on after this round, or None if the reply is over."""
+        return await asyncio.to_thread(self._answer_round, reply) if reply.altered else None
+
+    def _answer_round(self, reply: Reply) -> Attempt | None:
+        if self._read(reply.output(), reply.complete):
+            reply.next_round()
+            return Attempt(self._continuation(), self._plan, Reason.RECALLED)
+        if self._rounds and not self._flight.recall_refused:
+            link, decision = self._plan.links[-1], self._plan.outcome.decision
+            with self._flight.fail_open("store", StoreError):
+                self._services.decisions.save_exchange(link, fingerprint(self._shown), decision, self._exchange)
+        return None
 
     @property
-    def exhausted(self) -> bool:
+    def _exhausted(self) -> bool:
         """The model was told that the limit is reached, and recalled again."""
-        return self.rounds > self.limit
+        return self._rounds > self._most_rounds
 
-    def read(self, output: list[Json], can_continue: bool) -> bool:
+    def _read(self, output: list[Json], can_continue: bool) -> bool:
         """Answer the hidden calls of a round. True if the model should now be asked to go on."""
-        pieces = [piece for message in output for piece in self.dialect.split(message)]
+        pieces = [piece for message in output for piece in self._flight.dialect.split(message)]
         hidden = [piece for piece in pieces if self._is_hidden(piece[0])]
         visible = [item for item, _ in pieces if not self._is_hidden(item)]
-        self.shown += visible
-        if not hidden or not can_continue or self.exhausted:
+        self._shown += visible
+        if not hidden or not can_continue or self._exhausted:
             return False
-        self.rounds += 1
-        self.calls += len(hidden)
-        answers = self._answers(hidden)
+        self._rounds += 1
+        self._flight.recalls += len(hidden)
+        answers, exchange = self._answers(hidden), self._exchange
         if any(item.kind is Kind.CALL for item in visible):
             # The client has to run its own tool first, so these answers go up with its next request.
             calls = [piece for piece in pieces if piece[0].kind is Kind.CALL]
             places = [at for at, (item, _) in enumerate(calls) if self._is_hidden(item)]
-            self.exchange.beside = [Beside(at - before, self._verbatim(calls[at])) for before, at in enumerate(places)]
-            self.exchange.answers = answers
+            exchange.beside = [Beside(at - before, self._verbatim(calls[at])) for before, at in enumerate(places)]
+            exchange.answers = answers
             return False
-        self.exchange.rounds += [*map(self._verbatim, pieces), *answers]
-        self.exchange.shown += [Shown(item.key, item.text if item.kind is Kind.ASSISTANT else "") for item in visible]
+        exchange.rounds += [*map(self._verbatim, pieces), *answers]
+        exchange.shown += [Shown(item.key, item.text if item.kind is Kind.ASSISTANT else "") for item in visible]
         return True
 
+    def _continuation(self) -> bytes:
+        """A model that recalls past the limit gets the whole history. If that cannot be sent, it must answer."""
+        plan = self._plan
+        if self._exhausted and not plan.conversation.thinks:
+            whole = unabridged(plan.conversation, plan.outcome.decision, plan.inputs)
+            if whole is not None:
+                return plan.write(whole.outbound)
+        return plan.continued(self._exchange.rounds, forbid_tools=self._exhausted)
+
     def _is_hidden(self, item: Item) -> bool:
-        return item.kind is Kind.CALL and self.archive.intercepts(item.name, item.text)
+        return item.kind is Kind.CALL and self._archive.intercepts(item.name, item.text)
 
     def _verbatim(self, piece: Piece) -> Addition:
         item, message = piece
-        tokens = item.tokens + self.count(item.text)
+        tokens = item.tokens + self._plan.inputs.count(item.text)
         return Addition(Cause.RECALL, item.kind, tokens=tokens, wire=jsontext.text(message), signed=item.signed)
 
     def _answers(self, calls: list[Piece]) -> list[Addition]:
         results, images = [], []
         for call, message in calls:
-            text = LIMIT_REACHED if self.exhausted else self.archive.answer(call.name, call.text) or "[empty]"
-            custom = message.get("type") == "custom_tool_call"
-            results.append(
-                Addition(Cause.RECALL, Kind.RESULT, text, self.count(text), call.call_id, answers_custom=custom)
-            )
+            text = LIMIT_REACHED if self._exhausted else self._text_for(call)
+            tokens, custom = self._plan.inputs.count(text), self._flight.dialect.takes_free_text(message)
+            results.append(Addition(Cause.RECALL, Kind.RESULT, text, tokens, call.call_id, answers_custom=custom))
             # Only a user message can hold images in every format.
-            if not self.exhausted and (source := self.archive.images(call.name, call.text)) is not None:
-                tokens = IMAGE_TOKENS * self.archive.items[source].images
+            if not self._exhausted and (source := self._archive.images(call.name, call.text)) is not None:
+                tokens = IMAGE_TOKENS * self._archive.items[source].images
                 images.append(Addition(Cause.RECALL, Kind.USER, "[the recalled images]", tokens, images_of=source))
         return [*results, *images]
+
+    def _text_for(self, call: Item) -> str:
+        query = memory_query(call.name, call.text)
+        remembered = search_for_recall(self._flight, self._plan, self._services.memory, query)
+        return self._archive.answer(call.name, call.text, remembered) or "[empty]"

@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 from trimtab.adapters.store.ledger import Row
 from trimtab.policies.conversation import Conversation, Item
 from trimtab.policies.decision import Decision
-from trimtab.policies.inputs import Outcome
-from trimtab.proxy.gateway.call import Call
+from trimtab.policies.worksheet import Outcome
+from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.inspector import excerpts
 from trimtab.proxy.inspector.excerpts import Change, TaskNote
 
@@ -85,11 +85,10 @@ class Buffer:
             found[zlib.crc32(repr(key).encode())] = change
         return found
 
-    def observe(self, call: Call, row: Row) -> None:
-        document, outcome = call.plan.document, call.plan.outcome
-        if not document or not outcome:
+    def observe(self, flight: Flight, row: Row) -> None:
+        if not flight.plan:
             return
-        name, conversation = row.conversation, document.conversation
+        name, conversation, outcome = row.conversation, flight.plan.conversation, flight.plan.outcome
         known = self._outlines.get(name)
         outline = known or Outline(excerpts.title_of(conversation.items))
         for key, change in self._new_changes(name, conversation, outcome, outline.seen):

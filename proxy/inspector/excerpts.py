@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from trimtab.policies.authors import request_of
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit, Fold
-from trimtab.policies.rewrite.tasks import Task, request_of, split_turns
-from trimtab.policies.steps import call_of
+from trimtab.policies.rewrite.tasks import Task
+from trimtab.policies.steps import call_of, split_turns
 
 HEAD_CHARACTERS, TAIL_CHARACTERS = 8_000, 4_000
 LINE_CHARACTERS = 200

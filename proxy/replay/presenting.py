@@ -65,7 +65,7 @@ def _price(model: str, rules: Rules, requests: int) -> Json:
         "known": rules.dollars is not None,
         "input": dollars,
         "cache_read": dollars * rules.read,
-        "cache_write": dollars * (rules.write if rules.marks else 1),
+        "cache_write": dollars * (rules.write if rules.breakpoint_field else 1),
         "output": dollars * rules.output,
         "cache_seconds": rules.lifetime,
     }

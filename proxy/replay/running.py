@@ -10,6 +10,7 @@ from multiprocessing import get_context
 
 from trimtab.adapters.agents.log_sources import NoConversationError, Source, read_log
 from trimtab.adapters.agents.logs import LogError
+from trimtab.adapters.dialects import DIALECTS
 from trimtab.policies.provider import Rules
 from trimtab.policies.replay.sample import sample_session
 from trimtab.policies.replay.simulation import Replayed, Simulation
@@ -52,8 +53,8 @@ class ReplayJob:
         @cache
         def native_rules(model: str) -> Rules:
             """Those of the provider's own API, whatever form the log has."""
-            rules = catalog.rules(model, "cache_control")
-            return rules if rules.marks else catalog.rules(model, "prompt_cache_breakpoint")
+            each = [catalog.rules(model, dialect) for dialect in DIALECTS.values()]
+            return next((rules for rules in each if rules.breakpoint_field), each[0])
 
         return Simulation(strategies, native_rules, self.model)
 

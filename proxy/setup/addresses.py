@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 from pydantic import HttpUrl, ValidationError
 
 from trimtab.adapters.agents.base import Api
+from trimtab.adapters.dialects import DIALECTS
+from trimtab.proxy.routing import join
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.gateway import SetupError
-from trimtab.proxy.upstream import join
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 
@@ -21,7 +22,7 @@ def parsed(address: str, source: str) -> HttpUrl:
 
 def completed(typed: str, api: Api) -> str:
     """As a client would need it: people leave out /v1, which only clients of the Messages API add."""
-    return typed if api == "messages" else join(typed, "/v1")
+    return typed if api == "messages" else join(typed, "/v1", DIALECTS[api])
 
 
 def base_url_at(url: str, api: Api, upstream: str) -> str:

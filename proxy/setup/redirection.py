@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 
 from trimtab.adapters.agents import AGENTS
 from trimtab.adapters.agents.base import Api, Launch
+from trimtab.adapters.dialects import DIALECTS
+from trimtab.proxy.routing import upstream_for
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
 from trimtab.proxy.setup.gateway import SetupError
-from trimtab.proxy.upstream import base_url_for
 
 AGENT_ROUTE = "run"
 
@@ -51,7 +52,7 @@ def redirection(settings: Settings, flags: Mapping[str, str], command: list[str]
 
     def upstream(api: Api, flagged: bool, *earlier: tuple[str, str | None]) -> str:
         own = (_behind_gateway(settings, address, source) for source, address in earlier if not flagged)
-        return next(filter(None, own), None) or completed(base_url_for(settings, api == "messages"), api)
+        return next(filter(None, own), None) or completed(upstream_for(settings, DIALECTS[api])[0], api)
 
     openai, anthropic = ((name, os.environ.get(name)) for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"))
     for_openai = upstream("chat", "upstream" in flags, openai)

@@ -3,12 +3,14 @@
 import json
 
 import httpx2
+from starlette.datastructures import Headers
 
 from tests.support.gateway import OFFLINE
 from tests.support.upstream import Received
 from trimtab.adapters.dialects import DIALECTS
-from trimtab.proxy.gateway.call import Call
+from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.gateway.planning import Planner
+from trimtab.proxy.routing import Address, Target
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import load_settings, merged
 
@@ -22,24 +24,31 @@ class Offline:
         self.planner = Planner(self.services)
         self.http = self
         self.now = 1_800_000_000.0
-        self.calls = []
+        self.flights = []
 
     @property
     def outcome(self):
-        return self.calls[-1].plan.outcome
+        return self.flights[-1].plan.outcome
 
     @property
     def rewrites(self):
-        return [call.plan.outcome.rewrite for call in self.calls if call.plan.outcome and call.plan.outcome.rewrite]
+        return [flight.plan.outcome.rewrite for flight in self.flights if flight.plan and flight.plan.outcome.rewrite]
+
+    def plan(self, path, body, headers):
+        """The body that would go upstream."""
+        dialect = next(dialect for dialect in DIALECTS.values() if dialect.generates(path))
+        target = Target(Address(None, path, "", dialect), self.upstream.url)
+        mode = headers.get("x-trimtab-mode", self.services.configuration.mode)
+        flight = Flight(target, Headers(headers), body, mode, self.services.metrics, time=self.now)
+        attempt = self.planner.plan_now(flight)
+        assert not flight.failures
+        flight.plan = attempt.plan
+        self.flights.append(flight)
+        return attempt.body
 
     def post(self, path, content, headers):
         self.now += 1
-        mode = headers.get("x-trimtab-mode", self.services.configuration.mode)
-        call = Call(DIALECTS[path], headers, content.encode(), self.upstream.url, mode, time=self.now)
-        call.plan = self.planner.plan(call)
-        assert not call.fail_opens
-        self.calls.append(call)
-        answer = self.upstream.answer(Received("POST", path, headers, call.plan.body))
+        answer = self.upstream.answer(Received("POST", path, headers, self.plan(path, content.encode(), headers)))
         return httpx2.Response(answer.status, content=b"".join(answer.chunks))
 
     def send(self, path, body, headers=None):

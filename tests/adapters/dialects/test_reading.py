@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from tests.support.agent import output
-from trimtab.adapters.dialects import CHAT
+from trimtab.adapters.dialects.chat import Chat
 from trimtab.adapters.dialects.reading import BodyReader
 from trimtab.adapters.dialects.writing import write
 from trimtab.policies.conversation import estimate_tokens
@@ -23,7 +23,7 @@ def seen(reader, body, outbound):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_reader_that_knows_earlier_bodies_reads_and_writes_as_a_new_one_does(seed):
-    random, reader = Random(seed), BodyReader(CHAT, estimate_tokens)
+    random, reader = Random(seed), BodyReader(Chat(), estimate_tokens)
     for _ in range(25):
         history = MESSAGES[: random.randrange(12, 30)]
         body = json.dumps({"model": "m", "messages": history, "user": random.choice("ab")}).encode()
@@ -35,15 +35,15 @@ def test_a_reader_that_knows_earlier_bodies_reads_and_writes_as_a_new_one_does(s
                 + body[cut + random.randrange(3) :]
             )
         edits = {at: Edit(Cause.KEEP_LAST, random.choice([None, "short"])) for at in random.sample(range(9), 2)}
-        outbound = Outbound(edits, marks=frozenset({random.choice([9, 10])}))
-        assert seen(reader, body, outbound) == seen(BodyReader(CHAT, estimate_tokens), body, outbound)
+        outbound = Outbound(edits, breakpoints=frozenset({random.choice([9, 10])}))
+        assert seen(reader, body, outbound) == seen(BodyReader(Chat(), estimate_tokens), body, outbound)
 
 
 @pytest.mark.parametrize("ending", [b"]}", b'{"role": "user"}], "messages": [{"role": "user"}]}'])
 def test_a_known_start_with_another_structure_behind_it_is_read_afresh(ending):
-    reader = BodyReader(CHAT, estimate_tokens)
+    reader = BodyReader(Chat(), estimate_tokens)
     reader.read(json.dumps({"messages": MESSAGES}).encode())
     body = json.dumps({"messages": MESSAGES[:-3]}).encode()[:-2] + b", " + ending
     assert seen(reader, body, Outbound(recall=True)) == seen(
-        BodyReader(CHAT, estimate_tokens), body, Outbound(recall=True)
+        BodyReader(Chat(), estimate_tokens), body, Outbound(recall=True)
     )

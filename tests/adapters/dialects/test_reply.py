@@ -19,7 +19,7 @@ STREAMS = {name: wire.events(name, wire.reply(name, MIXED, [], 10, 0)) for name 
 
 
 def reply_for(dialect, holds=False):
-    return DIALECTS[wire.PATHS[dialect]].reply({}.get, CallFilter(lambda name, arguments: name == RECALL_TOOL, holds))
+    return DIALECTS[dialect].reply({}.get, CallFilter(lambda name, arguments: name == RECALL_TOOL, holds))
 
 
 def relayed(reply, chunks):

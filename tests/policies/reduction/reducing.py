@@ -5,8 +5,7 @@ import json
 from hypothesis import settings
 
 from trimtab.policies.conversation import estimate_tokens
-from trimtab.policies.reduction import PASSES, reduce_output
-from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction import PASSES, ReductionOptions, reduce_output
 from trimtab.policies.reduction.purpose import ToolOutput
 
 REF = "7:0a1b"

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.policies.reduction.reducing import only, reduced, seeded, shown
-from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction import ReductionOptions
 
 keys = st.sampled_from(["identifier", "display_name", "a.b", "", "rows", "trimtab", 'é"\\', "created_at_time"])
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()

@@ -4,8 +4,7 @@ import pytest
 
 from tests.policies.reduction.reducing import EVERYTHING, REF, reduced
 from trimtab.policies.conversation import estimate_tokens
-from trimtab.policies.reduction import PASSES, is_file_read, reduce_output
-from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction import PASSES, ReductionOptions, is_file_read, reduce_output
 from trimtab.policies.reduction.purpose import ToolOutput
 
 SETTINGS = json.dumps({"name": "shop", "scripts": {f"task{n}": "node run.js" for n in range(9)}}, indent=2)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.policies.reduction.reducing import EVERYTHING, REF, only, reduced, seeded, shown
 from trimtab.policies.markers import refs_in
-from trimtab.policies.reduction.options import ReductionOptions
+from trimtab.policies.reduction import ReductionOptions
 
 NOISE = random.Random(0).randbytes(3_000)
 BASE64 = base64.b64encode(NOISE).decode()

@@ -72,8 +72,8 @@ def test_the_prompt_stays_bounded_instructions_stay_verbatim_and_every_level_ope
     assert [kind for kind, text, _ in upstream.last.blocks if rule in text] == ["user"]
     assert "earlier task(s)" in upstream.last.text
 
-    plan = evicting.gateway.calls[-1].plan
-    archive = Archive(plan.document.conversation.items, plan.outcome.decision)
+    plan = evicting.gateway.flights[-1].plan
+    archive = Archive(plan.conversation.items, plan.outcome.decision)
     answer, ref = "", refs_in(upstream.last.text)[0]
     while "Too long" in (answer := archive.answer(RECALL_TOOL, json.dumps({"ref": ref}))):
         ref = answer.partition('ref="')[2].partition('"')[0]
@@ -88,7 +88,9 @@ def test_a_task_that_the_user_returns_to_is_active_again(offline, upstream):
     def states():
         return [
             task.state
-            for task in next(call.plan.outcome.tasks for call in agent.gateway.calls[::-1] if call.plan.outcome.tasks)
+            for task in next(
+                flight.plan.outcome.tasks for flight in agent.gateway.flights[::-1] if flight.plan.outcome.tasks
+            )
         ]
 
     assert states()[0] is State.EVICTABLE and states()[-1] is State.ACTIVE
@@ -117,7 +119,7 @@ def test_of_short_messages_the_one_that_the_model_took_up_stays_verbatim(offline
 
 def test_one_long_run_is_split_into_phases_that_leave_with_records(evicting, upstream):
     evicting.user(request_for(0)).work(50, lines=40)
-    tasks = next(call.plan.outcome.tasks for call in evicting.gateway.calls[::-1] if call.plan.outcome.tasks)
+    tasks = next(flight.plan.outcome.tasks for flight in evicting.gateway.flights[::-1] if flight.plan.outcome.tasks)
     assert [task.state for task in tasks if task.phase][:1] == [State.EVICTABLE]
     assert request_for(0) in upstream.last.text and "Worked: measure" in upstream.last.text
 

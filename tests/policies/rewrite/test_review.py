@@ -57,7 +57,7 @@ def test_a_longer_cache_lifetime_in_the_request_is_honoured(offline, upstream):
 def test_only_reported_zeros_show_that_an_upstream_does_not_cache(planned, cached, rewrites):
     planned.work(1)
     for _ in range(5):
-        planned.gateway.services.cache_watch.observe(planned.gateway.calls[0].plan.subject, True, cached)
+        planned.gateway.services.learnt.note_cache(planned.gateway.flights[0].parsed.endpoint, True, cached)
     planned.work(10)
     assert bool(planned.gateway.rewrites) == rewrites
 
@@ -127,7 +127,7 @@ def test_one_large_image_counts_as_a_small_allowance(offline, upstream):
 def test_max_context_is_kept_whatever_the_price(offline, upstream, dialect):
     agent = Agent(offline(max_context=7_000), upstream, dialect).user("Go.")
     agent.work(15)
-    assert max(call.plan.outcome.sent_tokens for call in agent.gateway.calls) <= 7_000
+    assert max(flight.plan.outcome.sent_tokens for flight in agent.gateway.flights) <= 7_000
 
 
 def test_a_new_result_larger_than_the_window_is_cut_with_a_marker(offline, upstream, dialect):

@@ -179,7 +179,7 @@ def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, mo
         "keep": {"patience": 0.2, "steps": 2, "tokens": 0},
     }
     agent = Agent(Offline(upstream, **flags), upstream, dialect).user("Start.")
-    calls, thinking = agent.gateway.calls, "Hm." * thinks
+    calls, thinking = agent.gateway.flights, "Hm." * thinks
     for number, (move, sizes) in enumerate(moves):
         if move == "calls":
             agent.send(
@@ -198,15 +198,15 @@ def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, mo
         else:
             agent.gateway.close()
             now, agent.gateway = agent.gateway.now, Offline(upstream, **flags)
-            agent.gateway.now, agent.gateway.calls = now, calls
+            agent.gateway.now, agent.gateway.flights = now, calls
     agent.send()
     agent.gateway.close()
     upstream.close()
 
     assert upstream.faults == []
-    for (earlier, later), call in zip(pairwise(upstream.received), calls[1:], strict=True):
-        assert later.extends(earlier) or call.plan.outcome.rewrite
-    items, decision = calls[-1].plan.document.conversation.items, calls[-1].plan.outcome.decision
+    for (earlier, later), flight in zip(pairwise(upstream.received), calls[1:], strict=True):
+        assert later.extends(earlier) or flight.plan.outcome.rewrite
+    items, decision = calls[-1].plan.conversation.items, calls[-1].plan.outcome.decision
     reachable = {at for ref in refs_in(upstream.last.text) for at in resolve(items, ref)}
     for at, item in enumerate(items):
         if item.kind in (Kind.RESULT, Kind.USER, Kind.ASSISTANT) and item.text not in upstream.last.text:
@@ -242,6 +242,6 @@ def test_real_agents_requests_stay_valid_and_stable_past_a_rewrite(offline, upst
         agent.user(f"Check part {turn}.").work(5, lines=200)
 
     grown = slice(len(requests), None)
-    assert any(call.plan.outcome.rewrite for call in gateway.calls[grown])
-    for (earlier, later), call in zip(pairwise(upstream.received[grown]), gateway.calls[grown][1:], strict=True):
-        assert later.extends(earlier) or call.plan.outcome.rewrite
+    assert any(flight.plan.outcome.rewrite for flight in gateway.flights[grown])
+    for (earlier, later), flight in zip(pairwise(upstream.received[grown]), gateway.flights[grown][1:], strict=True):
+        assert later.extends(earlier) or flight.plan.outcome.rewrite

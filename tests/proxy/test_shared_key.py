@@ -12,7 +12,7 @@ from trimtab.proxy.access import RefusedError
 from trimtab.proxy.settings import SettingsError
 from trimtab.proxy.shared_key import refuse_references
 
-HELD = {"upstream_key_variable": "MAIN_KEY"}
+SHARED = {"upstream_key_variable": "MAIN_KEY"}
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def key(keys):
 @pytest.fixture
 def gateway(key, start, upstream):
     upstream.default = Raw([b"{}"], headers={"content-type": "application/json"})
-    return start(**HELD)
+    return start(**SHARED)
 
 
 def verbatim(gateway, method, target, key):
@@ -41,10 +41,10 @@ def verbatim(gateway, method, target, key):
     return status
 
 
-def test_a_whole_conversation_runs_on_the_held_key_which_is_kept_nowhere(
+def test_a_whole_conversation_runs_on_the_shared_key_which_is_kept_nowhere(
     key, start, upstream, dialect, tmp_path, caplog
 ):
-    agent = Agent(start(**HELD), upstream, dialect).user("Find out why the totals are wrong.")
+    agent = Agent(start(**SHARED), upstream, dialect).user("Find out why the totals are wrong.")
     agent.headers = {"authorization": f"Bearer {key}"}
 
     agent.work_until_rewritten(thinking="Hmm." * (dialect == "responses"))
@@ -64,7 +64,7 @@ def test_a_callers_own_key_is_used_in_its_place_on_any_route(gateway, key, upstr
 def test_a_caller_without_an_access_key_does_not_get_it(start, upstream):
     upstream.default = Raw([b"{}"])
 
-    start(**HELD).http.get("/v1/models")
+    start(**SHARED).http.get("/v1/models")
 
     assert "secret" not in json.dumps(upstream.last.headers)
 
@@ -76,7 +76,7 @@ def test_each_key_reaches_only_its_own_upstream(key, start, upstream):
         "keyless": {"upstream": others["keyless"].url},
     }
     messages = {"messages_upstream": others["messages"].url, "messages_upstream_key_variable": "MESSAGES_KEY"}
-    gateway = start(**HELD, **messages, routes=routes)
+    gateway = start(**SHARED, **messages, routes=routes)
     for server in (upstream, *others.values()):
         server.default = Raw([b"{}"], headers={"content-type": "application/json"})
     paths = ["/v1/models", "/v1/responses", "/v1/messages", "/messages/count_tokens", "/v1/embeddings"]
@@ -192,6 +192,6 @@ def test_an_unusable_key_stops_the_start_and_is_not_quoted(start, monkeypatch, v
     monkeypatch.setenv("MAIN_KEY", value)
 
     with pytest.raises(SettingsError, match=f"MAIN_KEY.*{problem}") as caught:
-        start(**HELD)
+        start(**SHARED)
 
     assert "secret" not in str(caught.value)

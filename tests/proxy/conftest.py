@@ -11,8 +11,3 @@ def keys(tmp_path):
     """Those of the state folder that `start` uses."""
     with closing(Database(tmp_path / "state")) as database:
         yield Keys(database)
-
-
-@pytest.fixture(autouse=True)
-def _quick_upkeep(monkeypatch):
-    monkeypatch.setattr("trimtab.proxy.app.UPKEEP_SECONDS", 0.05)

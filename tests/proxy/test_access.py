@@ -18,6 +18,11 @@ HELLO = {"model": "gpt-5.4-mini", "messages": [{"role": "user", "content": "Hell
 UNKNOWN = PREFIX + "x" * 43
 
 
+@pytest.fixture(autouse=True)
+def _quick_upkeep(monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.app.UPKEEP_SECONDS", 0.05)
+
+
 def ask(gateway, key=None, **headers):
     return gateway.http.post(
         "/v1/chat/completions", json=HELLO, headers=headers | ({"x-trimtab-key": key} if key else {})

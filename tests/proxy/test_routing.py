@@ -1,7 +1,9 @@
 import pytest
 
+from trimtab.adapters.dialects.chat import Chat
+from trimtab.adapters.dialects.messages import Messages
+from trimtab.proxy.routing import join, upstream_for
 from trimtab.proxy.settings import load_settings
-from trimtab.proxy.upstream import base_url_for, join
 
 
 @pytest.mark.parametrize(
@@ -18,17 +20,17 @@ from trimtab.proxy.upstream import base_url_for, join
     ],
 )
 def test_join(base, path, expected):
-    assert join(base, path) == expected
+    assert join(base, path, Chat()) == expected
 
 
 def test_a_messages_base_gets_v1_unless_it_ends_with_it():
-    assert join("http://h/v1/acme/anthropic", "/v1/messages", True) == "http://h/v1/acme/anthropic/v1/messages"
-    assert join("http://h/v1", "/v1/messages", True) == "http://h/v1/messages"
+    assert join("http://h/v1/acme/anthropic", "/v1/messages", Messages()) == "http://h/v1/acme/anthropic/v1/messages"
+    assert join("http://h/v1", "/v1/messages", Messages()) == "http://h/v1/messages"
 
 
 def test_no_default_sends_one_providers_key_to_another():
     def bases(**flags):
-        return [base_url_for(load_settings(**flags), messages) for messages in (False, True)]
+        return [upstream_for(load_settings(**flags), dialect)[0] for dialect in (Chat(), Messages())]
 
     assert bases() == ["https://api.openai.com/v1", "https://api.anthropic.com"]
     assert bases(messages_upstream="http://m/") == ["https://api.openai.com/v1", "http://m/"]

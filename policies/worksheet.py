@@ -1,0 +1,92 @@
+"""What the policies are told about one request, what they work on, and what they hand back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from trimtab.policies.cache import HEAD, CacheHit, Forecast
+from trimtab.policies.conversation import Conversation, CountTokens, estimate_tokens
+from trimtab.policies.decision import Decision, Outbound
+from trimtab.policies.memory.access import MemoryAccess
+from trimtab.policies.mode import Mode
+from trimtab.policies.provider import Feature, Rules
+from trimtab.policies.recall.exchange import Exchange
+from trimtab.policies.rewrite.tasks import Task, Verdicts
+from trimtab.policies.stabilizer import StableHead
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that comes from outside the request. It is fetched beforehand, so that deciding needs no I/O."""
+
+    mode: Mode
+    rules: Rules
+    now: float
+    name: str = ""  # for a conversation that starts here; it differs between callers
+    caller: str = ""
+    memory: MemoryAccess = field(default_factory=MemoryAccess)
+    count: CountTokens = estimate_tokens
+    exchanges: tuple[tuple[range, Exchange], ...] = ()  # hidden recalls, by the reply that they belong to
+    verdicts: Verdicts = field(default_factory=dict)
+    compressed: Mapping[bytes, str] = field(default_factory=dict)  # prose that a model has shortened, by item key
+    refused: frozenset[Feature] = frozenset()
+    keep_attribution: bool = False
+    limit: int | None = None  # a size that the provider has just shown to be needed
+    thinking_refused: bool = False  # the provider has just found signed thinking behind a changed prefix
+    replay_only: bool = False
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    reason: str
+    start: int  # the item at which the prompt first differs
+    saving: int  # tokens
+    rent: float = 0.0  # this and the price are in ordinary input tokens
+    price: float = 0.0
+
+
+@dataclass
+class Worksheet:
+    """A decision in the making. It belongs to one thread."""
+
+    conversation: Conversation
+    previous: Decision | None
+    inputs: Inputs
+    decision: Decision
+    head: StableHead
+    hit: CacheHit
+    rewrite: Rewrite | None = None
+    tasks: list[Task] = field(default_factory=list)
+
+    @property
+    def may_edit(self) -> bool:
+        return not self.inputs.replay_only and not self.decision.is_paused
+
+    @property
+    def may_omit(self) -> bool:
+        """Only if the text can be had back: from the client's next request, and from memory where that is on."""
+        resent = self.decision.resends or not self.conversation.stored
+        kept = self.inputs.memory.may_write or not self.inputs.mode.eviction.enabled
+        return self.may_edit and self.conversation.can_recall and resent and kept
+
+    @property
+    def had_recall(self) -> bool:
+        return self.previous is not None and self.previous.recall
+
+    @property
+    def kept_until(self) -> int:
+        """How far the cache will be read, after the changes so far."""
+        if self.decision.recall != self.had_recall:
+            return self.hit.kept_until(HEAD)
+        return self.hit.kept_until(self.rewrite.start if self.rewrite else self.hit.end)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    decision: Decision
+    outbound: Outbound
+    sent_tokens: int
+    cached: Forecast
+    whole: bool = False  # the full history goes up in place of the shortened one
+    rewrite: Rewrite | None = None
+    tasks: list[Task] = field(default_factory=list)
+    memory_query: str = ""  # a new message from the user, to which memories may be attached

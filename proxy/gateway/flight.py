@@ -1,0 +1,152 @@
+"""One request in flight, and the plan for what goes upstream."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import httpx2
+from msgspec.structs import replace
+from starlette.datastructures import Headers
+
+from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.document import Document
+from trimtab.adapters.dialects.jsontext import Json, TooDeepError
+from trimtab.adapters.dialects.reply import Reply
+from trimtab.adapters.dialects.writing import UNTOUCHED, write
+from trimtab.adapters.store.decisions import StoredDecision
+from trimtab.policies.accounting import Usage
+from trimtab.policies.conversation import Conversation, Kind
+from trimtab.policies.decision import Addition, Outbound
+from trimtab.policies.provider import Feature, Rules
+from trimtab.policies.worksheet import Inputs, Outcome
+from trimtab.proxy.identity import Caller
+from trimtab.proxy.metrics import Metrics
+from trimtab.proxy.routing import Target
+
+OFF = "off"
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What is known of a request once its body has been read."""
+
+    document: Document
+    caller: Caller
+    rules: Rules
+    endpoint: str  # the upstream, format and model, under which their answers are remembered
+
+
+@dataclass(frozen=True)
+class Plan:
+    parsed: Parsed
+    inputs: Inputs
+    links: Sequence[bytes]  # the hash of each prefix of the history
+    outcome: Outcome
+    stored: StoredDecision | None  # the outcome's decision in the store, if it is there
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.parsed.document.conversation
+
+    @property
+    def edited(self) -> bool:
+        return self.outcome.outbound != UNTOUCHED
+
+    @property
+    def features(self) -> set[Feature]:
+        """The optional things in this request that the client did not put there."""
+        outbound, document = self.outcome.outbound, self.parsed.document
+        used = {
+            Feature.CACHE_KEY: outbound.cache_key,
+            Feature.BREAKPOINTS: outbound.breakpoints or outbound.system_breakpoints,
+            Feature.LATE_SYSTEM: any(note.kind is Kind.SYSTEM for note in outbound.tail),
+            Feature.USAGE: self._asks_usage and document.dialect.usage_fields(document.options.get),
+        }
+        return {feature for feature, present in used.items() if present}
+
+    def write(self, outbound: Outbound) -> bytes:
+        return write(self.parsed.document, outbound, self._asks_usage)
+
+    def continued(self, hidden: Sequence[Addition], forbid_tools: bool) -> bytes:
+        """The same request, followed by the calls that the gateway has answered."""
+        outbound = self.outcome.outbound
+        return self.write(replace(outbound, tail=(*outbound.tail, *hidden), forbid_tools=forbid_tools))
+
+    @property
+    def _asks_usage(self) -> bool:
+        return self.edited and Feature.USAGE not in self.inputs.refused
+
+
+class Reason(Enum):
+    """Why a call goes upstream."""
+
+    PLANNED = auto()
+    SHRUNK = auto()  # the planned prompt did not fit
+    WITHOUT_THINKING = auto()
+    ORIGINAL = auto()  # the edits were refused
+    RECALLED = auto()  # a further round, with the answers to recalls
+    ORIGINAL_AFTER_RECALL = auto()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    body: bytes
+    plan: Plan | None
+    reason: Reason = Reason.PLANNED
+
+
+@dataclass
+class Flight:
+    """The request's task owns it, and hands it to the ledger's thread at the end.
+
+    A planning thread may outlive its deadline. So it returns its plan, and touches only `parsed`, which is the same
+    whoever sets it, and `failures`, to which it appends.
+    """
+
+    target: Target
+    headers: Headers
+    body: bytes
+    mode: str
+    metrics: Metrics
+    tenant: str = ""
+    time: float = field(default_factory=time.time)
+    parsed: Parsed | None = None
+    plan: Plan | None = None  # without one, the client's own request goes up
+    response: httpx2.Response | None = None  # the latest, which may still be open
+    reply: Reply | None = None
+    status: int = 499  # until something is answered: the client hung up
+    recalls: int = 0
+    failures: list[str] = field(default_factory=list)
+    # What the upstream's refusals of this request have shown.
+    refused: frozenset[Feature] = frozenset()
+    limit: int | None = None
+    thinking_refused: bool = False
+    recall_refused: bool = False
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.target.address.dialect
+
+    @property
+    def options(self) -> Json:
+        return self.parsed.document.options if self.parsed else {}
+
+    @property
+    def usages(self) -> list[Usage]:
+        return self.reply.usages if self.reply else []
+
+    @contextmanager
+    def fail_open(self, stage: str, catching: type[Exception] = Exception) -> Iterator[None]:
+        """The boundary for whatever a request can do without: it is counted and logged, and the request goes on."""
+        try:
+            yield
+        except TooDeepError:
+            raise  # the client's fault, and a stated limit
+        except catching as error:
+            self.note_failure("deadline" if isinstance(error, TimeoutError) else stage, error)
+
+    def note_failure(self, stage: str, cause: BaseException | str) -> None:
+        self.failures.append(stage)
+        self.metrics.fail_open(stage, cause)
