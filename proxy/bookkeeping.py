@@ -15,6 +15,7 @@ from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
 from trimtab.proxy.gateway.call import Call
 from trimtab.proxy.metrics import Metrics
+from trimtab.proxy.printable import printable
 
 MOST_UNWRITTEN_ROWS = 50_000
 RETRY_SECONDS = 5
@@ -129,5 +130,4 @@ def _count(row: Row, usages: Sequence[Usage]) -> None:
 
 
 def _storable(text: str) -> str:
-    """Databases refuse NUL and lone surrogates, and a terminal would obey control characters."""
-    return "".join(character if character.isprintable() else "?" for character in redact(text))
+    return printable(redact(text))

@@ -10,11 +10,12 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, get_args
 
+from trimtab.adapters.nested import merged
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.facts import read_facts, write_fact
 from trimtab.policies.mode import Mode
 from trimtab.policies.provider import Rules
-from trimtab.proxy.settings import ModeName, Settings, SettingsError, merged
+from trimtab.proxy.settings import ModeName, Settings, SettingsError
 from trimtab.proxy.upstream import refuse_loops
 
 MODE_NAMES: tuple[str, ...] = get_args(ModeName)

@@ -4,19 +4,21 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 
 from trimtab.adapters.store.database import NewerSchemaError, StoreError
 from trimtab.proxy.access import refuse_open_exposure
 from trimtab.proxy.app import create_app
-from trimtab.proxy.registry import registered
+from trimtab.proxy.processes import local_url, registered
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError
 from trimtab.proxy.shared_key import check_held_keys
-from trimtab.proxy.supervisor import Supervisor
 from trimtab.proxy.upstream import refuse_loops
+from trimtab.proxy.workers import CANNOT_START, Supervisor
 
 BACKLOG = 2_048
 # uvicorn's remarks on two things that the gateway does on purpose.
@@ -35,9 +37,8 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     with listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         services = open_services(settings, port)
-        runner = build_server(services) if settings.workers == 1 else Supervisor(services)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        runner = build_server(services) if settings.workers == 1 else _supervisor(services)
+        url = local_url(host, port)
         stop_on_signals(runner)
         with registered(settings.state_dir, url):
             announce(url)
@@ -94,3 +95,31 @@ def configure_logging() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s trimtab: %(message)s")
     logger.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+
+
+def _supervisor(services: Services) -> Supervisor:
+    """The services have opened, and so are known to work. Each worker opens its own."""
+    services.database.close()
+    settings = services.configuration.settings
+    return Supervisor(settings.workers, partial(_serve_as_worker, settings, os.getpid()))
+
+
+def _serve_as_worker(started_with: Settings, parent: int, listener: socket.socket) -> None:
+    configure_logging()
+    try:
+        services = open_services(_current(started_with), listener.getsockname()[1])
+    except (SettingsError, StoreError) as error:
+        logger.error("%s", error)
+        sys.exit(CANNOT_START)
+    server = build_server(services, parent)
+    stop_on_signals(server)
+    server.run([listener])
+
+
+def _current(started_with: Settings) -> Settings:
+    """A replacement follows the settings file as its siblings have, on the same store and behind the same guard."""
+    fixed = {name: getattr(started_with, name) for name in ("host", "state_dir", "database", "require_keys")}
+    try:
+        return started_with.reloaded().model_copy(update=fixed)
+    except SettingsError:
+        return started_with

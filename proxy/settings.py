@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
+from trimtab.adapters.nested import merged
 from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.options import Options
 from trimtab.policies.prose import ProseOptions
@@ -137,15 +138,6 @@ def load_settings(**flags: Any) -> Settings:
     _refuse_keys_without_upstream(settings)
     settings._flags = flags
     return settings
-
-
-def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """`base` with the values of `over`, table by table."""
-    result = dict(base)
-    for name, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(name), dict)
-        result[name] = merged(base[name], value) if both_tables else value
-    return result
 
 
 def explain(error: ValidationError) -> str:

@@ -1,13 +1,14 @@
 """What trimtab needs to know about an agent."""
 
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, Syntax
+from trimtab.adapters.agents.logs import Log
+from trimtab.adapters.editing.config_file import Changes, ConfigFile, Syntax
+from trimtab.adapters.nested import Config
 
 OPENAI = "https://api.openai.com/v1"
 ANTHROPIC = "https://api.anthropic.com"
@@ -41,11 +42,13 @@ class Problem:
 
 
 class Agent(ABC):
-    name: ClassVar[str]
+    """One agent on this machine, as the variables in `environ` locate it."""
+
+    name: ClassVar[str]  # on the command line, in routes and in receipts
     title: ClassVar[str]
-    program: ClassVar[str]
-    syntax: ClassVar[Syntax]
-    skill_call: ClassVar[str]
+    program: ClassVar[str]  # by which `trimtab run` knows it
+    syntax: ClassVar[Syntax]  # of its configuration file
+    skill_call: ClassVar[str]  # what a user types in it to call trimtab's skill
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
@@ -71,6 +74,18 @@ class Agent(ABC):
     @abstractmethod
     def redirect(self, config: Config, url: str, upstream: str) -> Changes:
         """What makes the agent use the gateway's base URL `url`, which forwards to `upstream`."""
+
+    @staticmethod
+    @abstractmethod
+    def log_format() -> type[Log]: ...
+
+    @abstractmethod
+    def log_places(self) -> list[Path]:
+        """The files and folders in which it keeps its logs. They need not exist."""
+
+    @property
+    def skill_file(self) -> Path:
+        return self.folder / "skills" / "trimtab" / "SKILL.md"
 
     def launch(self, arguments: list[str]) -> Launch | None:
         """How one run can be redirected, if the base URL variables are not enough."""
@@ -112,37 +127,3 @@ def take_option(arguments: list[str], long: str, short: str | None = None) -> tu
         else:
             others.append(word)
     return values, others
-
-
-COMMANDS = {
-    "status": "whether the gateway is up, and which agents use it",
-    "report": "what was spent and saved",
-    "doctor": "check the set-up",
-    "visual": "open the inspector",
-    "mode": "show the mode; to switch, add `conservative`, `normal` or `aggressive`",
-}
-
-# Kept out of the prompt until it is called, where the agent allows that, so that it costs nothing.
-TEXT = """\
----
-name: trimtab
-description: Status, savings report, doctor, inspector or mode of the trimtab gateway. Use only when asked for trimtab.
-disable-model-invocation: true
----
-
-Run the one command that the user asked for, or `status` if they named none, and show them its output as it is.
-
-{commands}
-
-These commands talk to a gateway on the loopback address and use its state folder. If a sandbox blocks either, ask
-to run the command outside the sandbox. Do not apply the fixes that `doctor` suggests unless the user asks.
-"""
-
-
-def skill_file(host: Agent) -> Path:
-    return host.folder / "skills" / "trimtab" / "SKILL.md"
-
-
-def skill_text(program: list[str], flags: list[str]) -> str:
-    lines = (f"- {name} ({purpose}): `{shlex.join([*program, name, *flags])}`" for name, purpose in COMMANDS.items())
-    return TEXT.format(commands="\n".join(lines))

@@ -1,4 +1,7 @@
-"""Claude Code, whose settings files can set its environment and win over the shell's."""
+"""Claude Code: its set-up, then its logs.
+
+Its settings files can set its environment, and win over the shell's. A log is a tree of records linked by `parentUuid`.
+"""
 
 import json
 import sys
@@ -8,12 +11,13 @@ from pathlib import Path
 
 from trimtab.adapters import files
 from trimtab.adapters.agents.base import ANTHROPIC, Agent, Launch, Problem, Provider, bearer, take_option
-from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, layered, table_at, text_at
-from trimtab.adapters.agents.json_text import JsonSyntax
 from trimtab.adapters.agents.logs import Log, between, seconds, total
 from trimtab.adapters.dialects import MESSAGES
 from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.editing.config_file import Changes, ConfigFile
+from trimtab.adapters.editing.json_syntax import JsonSyntax
 from trimtab.adapters.files import ConfigError
+from trimtab.adapters.nested import Config, merged, table_at, text_at
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.replay.recording import Message, RecordedReply, Setup, items_of
 
@@ -21,6 +25,16 @@ BASE_URL = "ANTHROPIC_BASE_URL"
 CLOUD_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
 MANAGED_FILE = Path(MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")) / "managed-settings.json"
+
+CLIENT_MARKS = 3
+LONG_LIFETIME = 3600
+LINKED = ("user", "assistant", "attachment", "system", "progress")
+# Records that say nothing about a prompt.
+BOOKKEEPING = {
+    *("summary", "file-history-snapshot", "queue-operation", "last-prompt", "custom-title", "ai-title", "tag"),
+    *("agent-name", "agent-color", "agent-setting", "mode", "permission-mode", "pr-link", "cost-state"),
+    *("tools-used", "api-request-route", "api-request-blob", "atis-latch", "worktree-state"),
+}
 
 
 class ClaudeCode(Agent):
@@ -41,6 +55,13 @@ class ClaudeCode(Agent):
     @property
     def location(self) -> dict[str, str]:
         return {"CLAUDE_CONFIG_DIR": str(self.folder)}
+
+    @staticmethod
+    def log_format() -> type[Log]:
+        return ClaudeCodeLog
+
+    def log_places(self) -> list[Path]:
+        return [self.folder / "projects"]
 
     def provider(self, config: Config) -> Provider:
         variables = {**self.environ, **table_at(config, "env")}
@@ -65,10 +86,10 @@ class ClaudeCode(Agent):
         def redirected(url: str, scratch: Path) -> list[str]:
             # A file, because the user's own settings may hold a key and arguments are public.
             file = scratch / "claude-settings.json"
-            files.write(file, json.dumps(layered(own, {"env": {BASE_URL: url}})))
+            files.write(file, json.dumps(merged(own, {"env": {BASE_URL: url}})))
             return ["--settings", str(file), *others]
 
-        return Launch(self.provider(layered(*layers, own)), redirected)
+        return Launch(self.provider(merged(*layers, own)), redirected)
 
     def problems(self, original: Config, url: str, upstream: str) -> Iterator[Problem]:
         for file in (*_project_files().values(), MANAGED_FILE):
@@ -91,17 +112,6 @@ class ClaudeCode(Agent):
 def _project_files() -> dict[str, Path]:
     folder = Path.cwd() / ".claude"
     return {"project": folder / "settings.json", "local": folder / "settings.local.json"}
-
-
-CLIENT_MARKS = 3
-LONG_LIFETIME = 3600
-LINKED = ("user", "assistant", "attachment", "system", "progress")
-# Records that say nothing about a prompt.
-BOOKKEEPING = {
-    *("summary", "file-history-snapshot", "queue-operation", "last-prompt", "custom-title", "ai-title", "tag"),
-    *("agent-name", "agent-color", "agent-setting", "mode", "permission-mode", "pr-link", "cost-state"),
-    *("tools-used", "api-request-route", "api-request-blob", "atis-latch", "worktree-state"),
-}
 
 
 class ClaudeCodeLog(Log):

@@ -1,21 +1,28 @@
-"""Codex. The provider in use keeps its id, under which Codex lists earlier sessions, and only its address changes."""
+"""Codex: its set-up, then its logs, which it calls rollouts.
 
+The provider in use keeps its id, under which Codex lists earlier sessions, and only its address changes.
+"""
+
+import glob
 import json
 import shutil
 import subprocess
 import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from trimtab.adapters.agents.base import OPENAI, Agent, Launch, Problem, Provider, bearer, take_option
-from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, KeyPath, dotted, layered, table_at, text_at
-from trimtab.adapters.agents.json_text import JsonSyntax
-from trimtab.adapters.agents.logs import Log, seconds, total
-from trimtab.adapters.agents.toml_text import TomlSyntax
+from trimtab.adapters.agents.logs import Log, Records, seconds, text_of, total
 from trimtab.adapters.dialects import RESPONSES
 from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.editing.config_file import Changes, ConfigFile
+from trimtab.adapters.editing.json_syntax import JsonSyntax
+from trimtab.adapters.editing.toml_syntax import TomlSyntax
 from trimtab.adapters.files import ConfigError
+from trimtab.adapters.nested import Config, KeyPath, dotted, holding, merged, table_at, text_at
 from trimtab.policies.authors import is_host_instruction
 from trimtab.policies.conversation import BY_MODEL, Item, Kind
 from trimtab.policies.replay.recording import Message, RecordedReply, Setup, items_of
@@ -24,6 +31,12 @@ CHATGPT = "https://chatgpt.com/backend-api/codex"
 BUILT_IN = "openai"
 SYSTEM_FILE = Path("/etc/codex/config.toml")
 LOGIN_STATUS_SECONDS = 20
+
+LOG_FOLDERS = ("sessions", "archived_sessions")
+# Records that say nothing about a prompt.
+BOOKKEEPING = {"world_state", "token_usage_record", "state"}
+# Early versions wrote the items without an envelope.
+BARE_ITEMS = {"message", "reasoning", "function_call", "function_call_output", "local_shell_call"}
 
 
 class Codex(Agent):
@@ -45,6 +58,13 @@ class Codex(Agent):
     def location(self) -> dict[str, str]:
         return {"CODEX_HOME": str(self.folder)}
 
+    @staticmethod
+    def log_format() -> type[Log]:
+        return CodexLog
+
+    def log_places(self) -> list[Path]:
+        return [self.folder / name for name in LOG_FOLDERS]
+
     def provider(self, config: Config) -> Provider:
         config = self._effective(config)
         entry = table_at(config, "model_providers", _provider_id(config))
@@ -65,7 +85,7 @@ class Codex(Agent):
             raise ConfigError(_undeclared("that --oss selects"))
         overrides, others = take_option(arguments, "--config", "-c")
         profiles = take_option(arguments, "--profile", "-p")[0]
-        config = layered(self.document().load(), *map(self._profile, profiles), *map(_override, overrides))
+        config = merged(self.document().load(), *map(self._profile, profiles), *map(_override, overrides))
         key = dotted(_address_key(self._effective(config)))
         kept = [word for given in overrides if given.partition("=")[0].strip() != key for word in ("-c", given)]
         return Launch(self.provider(config), lambda url, _: [*kept, "-c", f"{key}={json.dumps(url)}", *others])
@@ -80,9 +100,9 @@ class Codex(Agent):
             yield Problem(f"its login is for {current}, but the route leads to {upstream}", "trimtab install codex")
 
     def _effective(self, config: Config) -> Config:
-        config = layered(ConfigFile.read(SYSTEM_FILE, self.syntax).load(), config)
+        config = merged(ConfigFile.read(SYSTEM_FILE, self.syntax).load(), config)
         # Before profiles had files of their own, they were tables in this one.
-        return layered(config, table_at(config, "profiles", text_at(config, "profile") or ""))
+        return merged(config, table_at(config, "profiles", text_at(config, "profile") or ""))
 
     def _profile(self, name: str) -> Config:
         document = ConfigFile.read(self.folder / f"{name}.config.toml", self.syntax)
@@ -142,16 +162,8 @@ def _override(text: str) -> Config:
         value = tomllib.loads(f"value = {given}")["value"]
     except tomllib.TOMLDecodeError:
         value = given.strip()
-    *tables, last = key.strip().split(".")
-    config = {last: value}
-    for table in reversed(tables):
-        config = {table: config}
+    config: Config = holding(key.strip().split("."), value)
     return config
-
-
-BOOKKEEPING = {"world_state", "token_usage_record", "state"}
-# Early versions wrote the items without an envelope.
-BARE_ITEMS = {"message", "reasoning", "function_call", "function_call_output", "local_shell_call"}
 
 
 class CodexLog(Log):
@@ -168,6 +180,23 @@ class CodexLog(Log):
     @staticmethod
     def recognises(record: Json) -> bool:
         return record.get("type") in ("session_meta", "response_item") or "record_type" in record
+
+    @staticmethod
+    def earlier_records(path: Path, first: Any) -> Iterator[Any]:
+        """A forked or reverted thread points at the rollout that holds its earlier history."""
+        home = next((folder.parent for folder in path.absolute().parents if folder.name in LOG_FOLDERS), None)
+        folders = [home / name for name in LOG_FOLDERS] if home else [path.parent]
+        pages: dict[Path, list[Any]] = {}
+        while base := _history_base(first):
+            name, end = base
+            files = (file for folder in folders for file in folder.rglob(f"rollout-*{glob.escape(name)}.jsonl*"))
+            file = next((file for file in files if file not in pages and file.name != path.name), None)
+            if file is None:
+                break
+            records = (record for record in Records(text_of(file)) if isinstance(record, dict))
+            pages[file] = [record for record in records if isinstance(at := record.get("ordinal"), int) and at < end]
+            first = next(iter(pages[file]), None)
+        return chain.from_iterable(reversed(pages.values()))
 
     def take(self, record: Json) -> None:
         kind, payload = record.get("type") or record["record_type"], record.get("payload") or {}
@@ -227,3 +256,10 @@ class CodexLog(Log):
 def _opens_turn(message: Message) -> bool:
     spoken = (item.text for item in message.items if item.kind is Kind.USER)
     return any(not is_host_instruction(text) and not text.startswith("<turn_aborted>") for text in spoken)
+
+
+def _history_base(record: Any) -> tuple[str, int] | None:
+    match record:
+        case {"payload": {"history_base": {"thread_id": str(name), "end_ordinal_exclusive": int(end)}}}:
+            return name, end
+    return None

@@ -1,9 +1,18 @@
-"""What the readers of all log formats share."""
+"""What the readers of all log formats share: a file's text, the JSON records in it, and the tree of messages."""
 
+import gzip
+import json
+import re
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, ClassVar
+
+import zstandard
 
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.base import Dialect
@@ -12,13 +21,28 @@ from trimtab.adapters.dialects.reading import BodyReader
 from trimtab.policies.conversation import Item, Tools, estimate_tokens
 from trimtab.policies.replay.recording import Message, RecordedReply, items_of
 
+LARGEST_BYTES = 2**30
+MOST_TORN = 1_000
 LATEST_SECONDS = 1e11  # a larger number is in milliseconds
 # Any field of a record can be absent, or of another type.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, TooDeepError)
+_VALUE = re.compile(r"[^\s\ufeff]")
+# An indented line belongs to the broken value above it, and would pass for a record of its own.
+_RECORD_START = re.compile(r"[\r\n](?=[^\s\]}])")
 
 
 class LogError(Exception):
     """A log cannot be read at all. The message says why."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where one log lies."""
+
+    path: Path
+
+    def text(self) -> str:
+        return text_of(self.path)
 
 
 class Log(ABC):
@@ -41,6 +65,21 @@ class Log(ABC):
     @abstractmethod
     def take(self, record: Json) -> None:
         """Raises ValueError for a record of an unknown kind."""
+
+    @staticmethod
+    def is_own_file(name: str) -> bool:
+        """Whether a file holds logs of this format, though its name is not that of a JSON file."""
+        return False
+
+    @staticmethod
+    def sources_in(file: Path) -> list[Source] | None:
+        """The logs in a file, if it is this format's way to store several."""
+        return None
+
+    @staticmethod
+    def earlier_records(path: Path, first: Any) -> Iterable[Any]:
+        """The records in other files that come before the `first` one of this log."""
+        return ()
 
     def read(self, records: Iterable[Any]) -> None:
         for record in records:
@@ -92,3 +131,52 @@ def seconds(moment: Any) -> float | None:
 
 def total(usage: Any, *names: str) -> int:
     return sum(int(usage.get(name) or 0) for name in names) if usage else 0
+
+
+class Records:
+    """The values in JSON text, however they are laid out, with lists opened. What is torn comes as None."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.first_error = ""
+
+    def __iter__(self) -> Iterator[Any]:
+        text, at, torn = self._text, 0, 0
+        decode = json.JSONDecoder(strict=False).raw_decode
+        while start := _VALUE.search(text, at):
+            try:
+                value, at = decode(text, start.start())
+            except (ValueError, RecursionError) as error:
+                self.first_error = self.first_error or f"not valid JSON: {error}"
+                if (torn := torn + 1) > MOST_TORN:
+                    raise LogError(f"more than {MOST_TORN:,} lines are {self.first_error}") from error
+                following = _RECORD_START.search(text, start.start())
+                value, at = None, following.end() if following else len(text)
+            yield from _opened(value)
+
+
+def _opened(value: Any) -> list[Any]:
+    """A list holds records, unless it holds messages: then it is one conversation."""
+    if not isinstance(value, list):
+        return [value]
+    if value and isinstance(value[0], dict) and "role" in value[0]:
+        return [{"messages": value}]
+    return [{"messages": inner} if isinstance(inner, list) else inner for inner in value]
+
+
+def text_of(path: Path) -> str:
+    data = bytearray()
+    try:
+        with path.open("rb") as file, suppress(EOFError):  # an archive that is cut short ends in a torn line
+            stream: Any = file
+            if file.peek().startswith(b"\x1f\x8b"):
+                stream = gzip.GzipFile(fileobj=file)
+            elif file.peek().startswith(zstandard.FRAME_HEADER):
+                stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+            while chunk := stream.read1(2**20):
+                data += chunk
+                if len(data) > LARGEST_BYTES:
+                    raise LogError("it holds more than 1 GiB")
+    except (OSError, zlib.error, zstandard.ZstdError) as error:
+        raise LogError(getattr(error, "strerror", None) or str(error)) from error
+    return data.decode(json.detect_encoding(data), errors="replace")

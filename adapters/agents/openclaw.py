@@ -1,18 +1,27 @@
-"""OpenClaw. A provider that its file declares in full is copied as `trimtab`; any other only changes its address."""
+"""OpenClaw: its set-up, then its logs, which lie in files or in a SQLite database.
+
+A provider that its configuration declares in full is copied as `trimtab`; any other only changes its address.
+"""
 
 import re
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import zstandard
+
 from trimtab.adapters.agents.base import ANTHROPIC, OPENAI, Agent, Api, Problem, Provider, bearer
-from trimtab.adapters.agents.edits import Changes, Config, ConfigFile, KeyPath, layered, lookup, table_at, text_at
-from trimtab.adapters.agents.json_text import JsonSyntax, parse_json5
-from trimtab.adapters.agents.logs import Log, between, seconds, total
+from trimtab.adapters.agents.logs import Log, LogError, Source, between, seconds, total
 from trimtab.adapters.dialects import MESSAGES
 from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.editing.config_file import Changes, ConfigFile
+from trimtab.adapters.editing.json_syntax import JsonSyntax, parse_json5
 from trimtab.adapters.files import ConfigError
+from trimtab.adapters.nested import Config, KeyPath, lookup, merged, table_at, text_at
 from trimtab.policies.replay.recording import Message, RecordedReply, Setup
 
 COPY = "trimtab"
@@ -24,6 +33,13 @@ BUNDLED = {
     "openai": {"baseUrl": OPENAI, "api": "openai-responses", "apiKey": "${OPENAI_API_KEY}"},
 }
 _VARIABLE = re.compile(r"(?<!\$)\$\{([A-Z_][A-Z0-9_]*)\}")
+
+DATABASE = "openclaw-agent.sqlite"
+LARGEST_EVENT_BYTES = 2**22
+# Records that say nothing about a prompt.
+BOOKKEEPING = {"session", "model_change", "thinking_level_change", "custom", "label", "session_info"}
+ANTHROPIC_MARKS = 3
+_RETIRED_LOG = re.compile(r"\.(jsonl?|ndjson)\.(reset|deleted)\.", re.IGNORECASE)
 
 
 class OpenClaw(Agent):
@@ -47,9 +63,17 @@ class OpenClaw(Agent):
     def location(self) -> dict[str, str]:
         return {"OPENCLAW_STATE_DIR": str(self.folder), "OPENCLAW_CONFIG_PATH": str(self.config_file)}
 
+    @staticmethod
+    def log_format() -> type[Log]:
+        return OpenClawLog
+
+    def log_places(self) -> list[Path]:
+        agents = self.folder / "agents"
+        return sorted([*agents.glob("*/sessions"), *agents.glob(f"*/agent/{DATABASE}")]) or [agents]
+
     def provider(self, config: Config) -> Provider:
         name, model = self._primary(config)
-        entry = layered(BUNDLED.get(name, {}), table_at(config, *PROVIDERS, name))
+        entry = merged(BUNDLED.get(name, {}), table_at(config, *PROVIDERS, name))
         base_url = self._expanded(config, text_at(entry, "baseUrl"))
         if not base_url:
             raise ConfigError(f"cannot tell the address of '{name}': set models.providers.{name}.baseUrl and api")
@@ -115,7 +139,7 @@ def _refuse_other_ways(config: Config, name: str, model: str) -> None:
 def _copy(config: Config, name: str, base_url: str, upstream: str) -> Changes:
     """The provider under our name, and every setting that went with its models."""
     entry = table_at(config, *PROVIDERS, name)
-    models = [layered(_cache_flags(upstream, model), model) for model in _models(entry)]
+    models = [merged(_cache_flags(upstream, model), model) for model in _models(entry)]
     renamed = {f"{name}/{model['id']}": f"{COPY}/{model['id']}" for model in models}
     values: dict[KeyPath, Any] = {(*PROVIDERS, COPY): {**entry, "baseUrl": base_url, "models": models}}
     for agent in (DEFAULTS, *(("agents", "entries", key) for key in table_at(config, "agents", "entries"))):
@@ -160,11 +184,6 @@ def _model_entry(entry: Config, model: str) -> Config:
     return next((candidate for candidate in _models(entry) if candidate["id"] == model), {})
 
 
-BOOKKEEPING = {"session", "model_change", "thinking_level_change", "custom", "label", "session_info"}
-ANTHROPIC = "anthropic-messages"
-ANTHROPIC_MARKS = 3
-
-
 class OpenClawLog(Log):
     title = "OpenClaw"
     dialect = MESSAGES
@@ -177,6 +196,17 @@ class OpenClawLog(Log):
     @staticmethod
     def recognises(record: Json) -> bool:
         return record.get("type") == "session" or (record.get("type") == "message" and "message" in record)
+
+    @staticmethod
+    def is_own_file(name: str) -> bool:
+        return name.lower() == DATABASE or bool(_RETIRED_LOG.search(name))
+
+    @staticmethod
+    def sources_in(file: Path) -> list[Source] | None:
+        if file.suffix != ".sqlite":
+            return None
+        query = "SELECT session_id FROM transcript_events GROUP BY session_id ORDER BY min(created_at)"
+        return [StoredSession(file, row["session_id"]) for row in _select(file, query)]
 
     def take(self, record: Json) -> None:
         # The first version of the format had no ids: each entry follows the one before, and is known by its index.
@@ -216,7 +246,7 @@ class OpenClawLog(Log):
         # Failed replies are not sent again, and what OpenClaw writes in its own name cost no request.
         if not sent["content"] or sent.get("stopReason") in ("error", "aborted") or sent.get("provider") == "openclaw":
             return parent
-        anthropic, content, usage = sent.get("api") == ANTHROPIC, sent["content"], sent.get("usage")
+        anthropic, content, usage = sent.get("api") == "anthropic-messages", sent["content"], sent.get("usage")
         blocks = content if isinstance(content, str) else [_block(block, anthropic) for block in content]
         reply = RecordedReply(
             self.items({"role": "assistant", "content": blocks}),
@@ -235,3 +265,33 @@ def _block(block: Json, signs: bool) -> Any:
     if block["type"] == "thinking" and signs:
         return block | {"signature": block.get("thinkingSignature")}
     return block
+
+
+@dataclass(frozen=True)
+class StoredSession(Source):
+    """One log in the database."""
+
+    session: str
+
+    def text(self) -> str:
+        rows = _select(self.path, "SELECT * FROM transcript_events WHERE session_id = ? ORDER BY seq", self.session)
+        return "\n".join(row["event_json"] or _unpacked(row["event_zstd"]) for row in rows)
+
+
+def _unpacked(event: bytes) -> str:
+    try:
+        return zstandard.decompress(event, LARGEST_EVENT_BYTES).decode(errors="replace")
+    except zstandard.ZstdError:
+        return "null"
+
+
+def _select(database: Path, query: str, *parameters: str) -> list[sqlite3.Row]:
+    # Without `immutable`, even a reader leaves files beside a database that nobody else has open.
+    in_use = database.with_name(f"{database.name}-wal").exists()
+    address = f"{database.absolute().as_uri()}?{'mode=ro' if in_use else 'immutable=1'}"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            connection.row_factory = sqlite3.Row
+            return connection.execute(query, parameters).fetchall()
+    except sqlite3.Error as error:
+        raise LogError(f"not readable as OpenClaw's database: {error}") from error

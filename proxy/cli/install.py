@@ -6,18 +6,18 @@ import click
 
 from trimtab.adapters import files
 from trimtab.adapters.agents import AGENTS
-from trimtab.adapters.agents.base import COMMANDS, Agent, skill_file
-from trimtab.adapters.agents.edits import ConfigFile, dotted, lookup
-from trimtab.proxy.cli.options import with_settings
+from trimtab.adapters.agents.base import Agent
+from trimtab.adapters.editing.config_file import ConfigFile
+from trimtab.adapters.nested import dotted, lookup
+from trimtab.proxy.cli.options import given_flags, plain_errors, with_settings
 from trimtab.proxy.settings import Settings
-from trimtab.proxy.setup import background, installs
+from trimtab.proxy.setup import SetupError, background_gateway, installs
 from trimtab.proxy.setup.addresses import shown
-from trimtab.proxy.setup.console import given_flags, plain_errors
-from trimtab.proxy.setup.gateway import SetupError, configured_url, find_gateway, gateway_at
 from trimtab.proxy.setup.installs import Installation, Receipt
-from trimtab.proxy.setup.service import user_service
+from trimtab.proxy.setup.local_gateways import configured_url, find_gateway, gateway_at
+from trimtab.proxy.setup.user_service import user_service
 
-agent_argument = click.argument("agent", type=click.Choice(list(AGENTS)))
+agent_argument = click.argument("name", type=click.Choice(list(AGENTS)))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 
 
@@ -28,33 +28,33 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would ch
 @click.option("--upstream", "provider", metavar="URL", help="Forward to this, not to the agent's present provider.")
 @with_settings("port")
 @plain_errors()
-def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, provider: str | None) -> None:
+def install(settings: Settings, name: str, dry_run: bool, no_service: bool, provider: str | None) -> None:
     """Route an agent through the gateway, and start the gateway.
 
     The provider that the agent uses now becomes its upstream. Everything else in its configuration stays.
     """
-    host = AGENTS[agent](os.environ)
-    background.require_fixed_port(settings)
-    _refuse_to_strand_others(settings, host)
+    agent = AGENTS[name](os.environ)
+    background_gateway.require_fixed_port(settings)
+    _refuse_to_strand_others(settings, agent)
     _refuse_shared_gateway(settings)
-    plan = installs.plan_install(settings, host, provider)
+    plan = installs.plan_install(settings, agent, provider)
     if not dry_run:
         _route_and_start(settings, plan, as_service=not no_service)
         installs.apply(settings, plan)
     _list_changes(plan.before, plan.after, plan.receipt, dry_run)
     verb = "would go" if dry_run else "goes"
-    click.echo(f"{host.title} {verb} through {plan.receipt.url} to {shown(plan.upstream)}.")
+    click.echo(f"{agent.title} {verb} through {plan.receipt.url} to {shown(plan.upstream)}.")
     if not plan.skill:
-        click.echo(f"{skill_file(host)} is your own, so it stays as it is.")
+        click.echo(f"{agent.skill_file} is your own, so it stays as it is.")
     if dry_run:
         return
     if plan.skill:
-        click.echo(f"Inside it: {host.skill_call} {'|'.join(COMMANDS)}")
-    if not background.active_service(settings):
+        click.echo(f"Inside it: {agent.skill_call} {'|'.join(installs.SKILL_COMMANDS)}")
+    if not background_gateway.active_service(settings):
         obstacle = None if no_service else user_service(settings).obstacle()
         reason = f", because {obstacle}" if obstacle else ""
         click.echo(f"The gateway is not a service{reason}. Run `trimtab start` after each reboot.")
-    click.echo(f"Restart {host.title} if it is running. To undo: trimtab uninstall {agent}")
+    click.echo(f"Restart {agent.title} if it is running. To undo: trimtab uninstall {name}")
 
 
 @click.command()
@@ -62,13 +62,13 @@ def install(settings: Settings, agent: str, dry_run: bool, no_service: bool, pro
 @dry_run_option
 @with_settings()
 @plain_errors()
-def uninstall(settings: Settings, agent: str, dry_run: bool) -> None:
+def uninstall(settings: Settings, name: str, dry_run: bool) -> None:
     """Undo an install, keeping the edits that you made since."""
-    host = AGENTS[agent](os.environ)
-    receipt = installs.receipt_for(settings, host)
-    before = host.document()
+    agent = AGENTS[name](os.environ)
+    receipt = installs.receipt_for(settings, agent)
+    before = agent.document()
     if not receipt:
-        if f"/via/{host.name}" in (before.text or ""):
+        if f"/via/{agent.name}" in (before.text or ""):
             raise SetupError(
                 f"{before.file} points at a gateway, but {settings.state_dir} has no record of the install: "
                 "give the --state-dir that was used, or put your provider's address in place of the one with /via/"
@@ -77,26 +77,26 @@ def uninstall(settings: Settings, agent: str, dry_run: bool) -> None:
         return
     restored = before.restored(receipt.undo)
     if not dry_run:
-        installs.undo_install(settings, host, receipt, restored)
+        installs.undo_install(settings, agent, receipt, restored)
     _list_changes(before, restored, receipt, dry_run)
     if dry_run:
         return
-    click.echo(f"{host.title} no longer uses the gateway. Restart it if it is running.")
-    service = background.active_service(settings)
+    click.echo(f"{agent.title} no longer uses the gateway. Restart it if it is running.")
+    service = background_gateway.active_service(settings)
     if not installs.receipts(settings) and (service or find_gateway(settings)):
         flag = " --service" if service else ""
         click.echo(f"No agent is installed now. To stop the gateway too: trimtab stop{flag}")
 
 
-def _refuse_to_strand_others(settings: Settings, host: Agent) -> None:
+def _refuse_to_strand_others(settings: Settings, agent: Agent) -> None:
     if "port" not in given_flags():
         return
-    own = installs.receipt_for(settings, host)
+    own = installs.receipt_for(settings, agent)
     for other in installs.receipts(settings):
         if other != own and not other.url.startswith(f"{configured_url(settings)}/"):
             raise SetupError(
-                f"{AGENTS[other.host].title} uses {other.url}, and all agents share one port: "
-                f"leave out --port, or run `trimtab uninstall {other.host}` first"
+                f"{AGENTS[other.agent_name].title} uses {other.url}, and all agents share one port: "
+                f"leave out --port, or run `trimtab uninstall {other.agent_name}` first"
             )
 
 
@@ -113,10 +113,10 @@ def _route_and_start(settings: Settings, plan: Installation, as_service: bool) -
     saved = files.read(settings.file)
     installs.save_route(settings, plan)
     try:
-        if as_service and not background.active_service(settings) and not user_service(settings).obstacle():
-            background.start_as_service(settings)
+        if as_service and not background_gateway.active_service(settings) and not user_service(settings).obstacle():
+            background_gateway.start_as_service(settings)
         elif not gateway_at(settings, configured_url(settings)):
-            background.move(settings)
+            background_gateway.move(settings)
     except SetupError:
         files.put(settings.file, saved)
         raise

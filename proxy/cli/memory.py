@@ -26,6 +26,7 @@ from trimtab.proxy.memory import transfer
 from trimtab.proxy.memory.dense import DenseError
 from trimtab.proxy.memory.schemas import MAX_ID, Filtered, described, explained
 from trimtab.proxy.memory.service import Memory
+from trimtab.proxy.printable import printable
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings
 
@@ -248,7 +249,7 @@ def _print(records: list[dict[str, Any]] | None, headings: Sequence[str], rows: 
             table.add_column(heading, overflow="fold", no_wrap=heading == "id")
         for row in rows:
             # Stored text must reach the terminal as neither markup nor control codes.
-            table.add_row(*(Text("".join(one if one.isprintable() else " " for one in cell)) for cell in row))
+            table.add_row(*(Text(printable(cell, " ")) for cell in row))
         Console().print(table)
 
 

@@ -1,13 +1,16 @@
-"""Flags that several commands share, turned into Settings."""
+"""What commands share: flags that turn into Settings, and errors that turn into messages."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
+from trimtab.adapters.files import ConfigError
 from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.settings import SettingsError, load_settings
+from trimtab.proxy.setup import SetupError
 
 FLAGS = {
     "upstream": ("URL", "Base URL of the provider. Default: OpenAI, and Anthropic for Messages."),
@@ -21,6 +24,7 @@ FLAGS = {
     "config": ("FILE", "The settings file. Default: trimtab.toml in the state folder."),
 }
 STATE_FLAGS = ("state_dir", "database", "config")
+LOCATION_FLAGS = ("state_dir", "config")
 
 Command = Callable[..., Any]
 
@@ -44,3 +48,17 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, SetupError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+
+
+def given_flags() -> dict[str, str]:
+    """The settings that were typed as flags, apart from those that say where the state is."""
+    typed = click.get_current_context().params
+    return {name: typed[name] for name in FLAGS if name not in LOCATION_FLAGS and typed.get(name) is not None}

@@ -9,18 +9,23 @@ import click
 from rich.console import Console
 from rich.progress import track
 
+from trimtab.adapters.agents import AGENTS
 from trimtab.adapters.agents.log_sources import files_in, sources_in, usual_places
 from trimtab.adapters.agents.logs import LogError
 from trimtab.proxy.cli.options import with_settings
-from trimtab.proxy.replay.estimate import Estimate
-from trimtab.proxy.replay.presenting import as_json, show
-from trimtab.proxy.replay.running import ReplayJob, Result
+from trimtab.proxy.replay.estimate import Estimate, ReplayJob, Result
+from trimtab.proxy.replay.output import as_json, show
 from trimtab.proxy.settings import Settings
 
 COUNT = click.IntRange(min=1)
+HELP = f"""Estimate what each mode would have saved on recorded conversations, with no key and no network.
+
+PATHS are logs or folders of logs: {", ".join(agent.title for agent in AGENTS.values())}, or Chat Completions JSON or
+JSONL, gzipped or not. Without PATHS, the agents' own folders are read.
+"""
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(help=HELP, context_settings={"show_default": True})
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--sample", is_flag=True, help="Replay a generated conversation in place of logs.")
 @click.option("--model", metavar="NAME", help="Price every request as this model. Default: the recorded one.")
@@ -39,11 +44,6 @@ def replay(
     summary_at: int,
     prints_json: bool,
 ) -> None:
-    """Estimate what each mode would have saved on recorded conversations, with no key and no network.
-
-    PATHS are logs or folders of logs: Codex, Claude Code, OpenClaw, or Chat Completions JSON or JSONL, gzipped or
-    not. Without PATHS, the three agents' own folders are read.
-    """
     if sample and paths:
         raise click.UsageError("give either --sample or paths")
     job = ReplayJob(settings, model, compare, keep_last, summary_at)

@@ -1,18 +1,24 @@
 """`trimtab serve`."""
 
 import gc
+import os
+import signal
 import sys
 
 import click
 
 from trimtab.proxy.cli.options import FLAGS, with_settings
+from trimtab.proxy.processes import on_parent_exit
 from trimtab.proxy.settings import Settings
 
 
 @click.command()
+@click.option("--exit-with-parent", is_flag=True, hidden=True, help="Stop when standard input closes.")
 @with_settings(*FLAGS)
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, exit_with_parent: bool) -> None:
     """Run the gateway in the foreground."""
+    if exit_with_parent:
+        on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
     # What is built at start lives to the end. Keeping the collector off it shortens the start and every later pause.
     gc.disable()
     from trimtab.proxy import server

@@ -1,18 +1,23 @@
-"""`trimtab stabilizer`, `trimtab reduction` and `trimtab eviction`."""
+"""The mode and its options: `trimtab mode`, `stabilizer`, `reduction` and `eviction`."""
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 
 import click
 
+from trimtab.adapters.store.database import Database, StoreError
 from trimtab.policies.mode import Mode
 from trimtab.proxy.cli.options import with_settings
-from trimtab.proxy.configuration import MODE_NAMES
-from trimtab.proxy.inspector.finding import answering_gateways
+from trimtab.proxy.configuration import MODE_NAMES, announce_mode
 from trimtab.proxy.inspector.tunables import FILE, Tunable, option_names, tunables, tune
-from trimtab.proxy.settings import Settings
+from trimtab.proxy.processes import running_gateways
+from trimtab.proxy.settings import PREFIX, Settings
+from trimtab.proxy.settings_file import edit_settings
+from trimtab.proxy.setup.local_gateways import answering_gateways
 
+MODE_VARIABLE = f"{PREFIX}MODE"
 USAGE = """Show or set {subject}.
 
 NAME shows an option or a table of them, and NAME=VALUE saves an option in the settings file, where it holds for
@@ -21,6 +26,52 @@ every mode. The leading `{command}.` can be left out, and so can `.enabled`.
 \b
 {examples}
 """
+
+
+@click.command()
+@click.argument("name", type=click.Choice(MODE_NAMES, case_sensitive=False), required=False)
+@with_settings()
+def mode(settings: Settings, name: str | None) -> None:
+    """Show the mode in force, or switch to another.
+
+    A switch reaches the running gateways and is saved for later ones. Conversations under way keep their prefix.
+    """
+    if name is None:
+        _show_mode(settings)
+        return
+    edit_settings(settings.file, lambda document: document.update(mode=name))
+    click.echo(f"Saved mode {name} in {settings.file}.")
+    if os.environ.get(MODE_VARIABLE, name) not in (name, ""):
+        click.echo(f"{MODE_VARIABLE} is set, and overrides the file for a gateway that starts with it.", err=True)
+    _switch_mode(settings, name)
+
+
+def _show_mode(settings: Settings) -> None:
+    gateways = answering_gateways(settings)
+    for gateway in gateways:
+        click.echo(f"{gateway.health.mode} (the gateway at {gateway.url})")
+    if not gateways:
+        click.echo(f"{settings.mode} (no gateway is running)")
+    elif any(gateway.health.mode != settings.mode for gateway in gateways):
+        click.echo(f"A new gateway starts in mode {settings.mode}.")
+
+
+def _switch_mode(settings: Settings, name: str) -> None:
+    # Gateways on other machines may share a database, and are not in the state folder's list.
+    if running_gateways(settings.state_dir) or settings.database:
+        try:
+            announce_mode(Database(settings.state_dir, settings.database), name)
+        except StoreError as error:
+            click.echo(f"The store did not take the switch: {error}", err=True)
+    gateways = answering_gateways(settings)
+    for gateway in gateways:
+        if gateway.health.mode == name:
+            click.echo(f"The gateway at {gateway.url} is in mode {name}.")
+    if not gateways:
+        click.echo("No gateway of this state folder answers, so the mode applies from the next start.")
+    if behind := [gateway for gateway in gateways if gateway.health.mode != name]:
+        states = "; ".join(f"the gateway at {gateway.url} is still in mode {gateway.health.mode}" for gateway in behind)
+        raise click.ClickException(f"{states}. Repeat this with the --database that it uses, or restart it.")
 
 
 @dataclass(frozen=True)
@@ -76,13 +127,13 @@ def _command(group: Group, subject: str, *examples: str) -> click.Command:
         if typed or removed:
             tune(settings, typed, removed)
             settings = settings.reloaded()
-        mode = shown or next((gateway.health.mode for gateway in answering_gateways(settings)), settings.mode)
+        shown = shown or next((gateway.health.mode for gateway in answering_gateways(settings)), settings.mode)
         names = [*asked, *typed, *removed] or group.names
-        options = [option for option in tunables(settings, mode) if option.name in names]
+        options = [option for option in tunables(settings, shown) if option.name in names]
         if as_json:
-            click.echo(json.dumps({"mode": mode, "options": list(map(asdict, options))}, indent=2))
+            click.echo(json.dumps({"mode": shown, "options": list(map(asdict, options))}, indent=2))
         else:
-            click.echo(f"Mode {mode}, with {settings.file}\n\n{_table(options)}")
+            click.echo(f"Mode {shown}, with {settings.file}\n\n{_table(options)}")
         for option in options:
             if option.name in typed and option.source != FILE:
                 click.echo(f"{option.name} is saved, but the variable {option.source} overrides it.", err=True)

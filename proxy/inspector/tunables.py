@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import tomlkit
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
+from trimtab.adapters.editing.toml_syntax import remove_key, set_key
 from trimtab.policies.mode import Mode
 from trimtab.proxy.configuration import Catalog
 from trimtab.proxy.settings import PREFIX, Settings, SettingsError, explain
@@ -45,13 +46,9 @@ def tune(settings: Settings, typed: Mapping[str, str], unset: list[str]) -> None
         kept = {name: value for name, value in _flat(document.unwrap()).items() if name not in unset}
         values = _validated(kept, typed)
         for name in unset:
-            _remove(document, name.split("."))
+            remove_key(document, name.split("."))
         for name, value in values.items():
-            # A new table cannot have a heading inside an inline table, or among dotted keys.
-            trial = tomlkit.parse(document.as_string())
-            _put(trial, name.split("."), value, inline=False)
-            inline = _read_back(trial) != _flat(document.unwrap()) | {name: value}
-            _put(document, name.split("."), value, inline)
+            set_key(document, name.split("."), value)
         if _read_back(document) != kept | values:
             raise SettingsError(f"the layout of {settings.file} does not allow this change: make it in an editor")
 
@@ -71,29 +68,6 @@ def _validated(kept: Mapping[str, Any], typed: Mapping[str, str]) -> dict[str, A
         if parsed[name] in ("", None) or (isinstance(parsed[name], float) and not math.isfinite(parsed[name])):
             raise SettingsError(f"setting '{name}': give a definite value, or use --unset")
     return {name: parsed[name] for name in typed}
-
-
-def _put(table: MutableMapping[str, Any], path: list[str], value: Any, inline: bool) -> None:
-    first, *rest = path
-    if not rest:
-        table[first] = value
-    elif first in table:
-        _put(table[first], rest, value, inline)
-    elif inline:
-        inner = tomlkit.inline_table()
-        _put(inner, rest, value, inline)
-        table[first] = inner
-    else:
-        table[first] = _nested({".".join(rest): value})
-
-
-def _remove(table: MutableMapping[str, Any], path: list[str]) -> None:
-    """A table that is left empty stays, and so do the comments in it."""
-    first, *rest = path
-    if first in table and rest:
-        _remove(table[first], rest)
-    elif first in table:
-        del table[first]
 
 
 def _read_back(document: tomlkit.TOMLDocument) -> dict[str, Any] | None:

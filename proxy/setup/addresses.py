@@ -6,7 +6,7 @@ from pydantic import HttpUrl, ValidationError
 
 from trimtab.adapters.agents.base import Api
 from trimtab.proxy.settings import Settings
-from trimtab.proxy.setup.gateway import SetupError
+from trimtab.proxy.setup import SetupError
 from trimtab.proxy.upstream import join
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")

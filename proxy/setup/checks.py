@@ -1,29 +1,50 @@
 """The checks behind `status` and `doctor`."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+import httpx2
 
 from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.agents.base import Provider, bearer
 from trimtab.adapters.files import ConfigError
+from trimtab.adapters.nested import lookup, text_at
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.ledger import Ledger
-from trimtab.proxy.registry import running_gateways
+from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.reports import summary_line
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.addresses import shown
-from trimtab.proxy.setup.background import active_service
-from trimtab.proxy.setup.gateway import LocalGateway, configured_url, gateway_at
+from trimtab.proxy.setup.background_gateway import active_service
 from trimtab.proxy.setup.installs import Receipt, needs_access_key, receipts
+from trimtab.proxy.setup.local_gateways import LocalGateway, configured_url, gateway_at
 
 RECENT_SECONDS = 24 * 3600
 RESTART = "trimtab stop && trimtab start"
+REACH_SECONDS = 15
+PING_SECONDS = 120
+LONGEST_QUOTE = 300
+_SMALL_MODEL = re.compile(r"haiku|-nano$|gpt-[\d.]+o?-mini$")
+_QUESTION = [{"role": "user", "content": "Say OK."}]
+_PINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "chat": ("/chat/completions", {"messages": _QUESTION, "max_completion_tokens": 16}),
+    "responses": ("/responses", {"input": _QUESTION, "max_output_tokens": 16, "store": False}),
+    "messages": ("/v1/messages", {"messages": _QUESTION, "max_tokens": 16}),
+}
+_CACHED_TOKENS = (
+    ("usage", "prompt_tokens_details", "cached_tokens"),
+    ("usage", "input_tokens_details", "cached_tokens"),
+    ("usage", "cache_read_input_tokens"),
+    ("usage", "prompt_cache_hit_tokens"),
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +82,7 @@ def agent_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator[C
         try:
             yield from _install_checks(settings, receipt, gateway.url if gateway else configured_url(settings))
         except ConfigError as error:
-            yield Check("FAIL", receipt.route, str(error), f"correct that, or `trimtab uninstall {receipt.host}`")
+            yield Check("FAIL", receipt.route, str(error), f"correct that, or `trimtab uninstall {receipt.agent_name}`")
     if installed and needs_access_key(settings):
         finding = "the gateway asks for access keys, and installed agents send none"
         yield Check("FAIL", "agents", finding, f"set require_keys = false in {settings.file}, then `{RESTART}`")
@@ -119,11 +140,27 @@ def proxy_checks(gateway: LocalGateway | None) -> Iterator[Check]:
         yield Check("note", "proxy", finding, "add 127.0.0.1 to NO_PROXY")
 
 
+def upstream_checks(settings: Settings, gateway: LocalGateway, ping: bool, model: str | None) -> Iterator[Check]:
+    """These send requests. They go through the gateway, whose proxy and CA settings are the ones that count."""
+    if needs_access_key(settings):
+        yield Check("note", "upstream", "not checked, because the gateway asks for an access key")
+        return
+    for name, provider in _ways_in(settings, gateway).items():
+        with httpx2.Client(base_url=provider.base_url, headers=_format_headers(provider), trust_env=False) as client:
+            try:
+                reached = _reach(client, name, provider)
+                yield reached
+                if ping and reached.verdict == "ok":
+                    yield from _ping(client, name, provider, model)
+            except httpx2.HTTPError as error:
+                yield _unreachable(name, f"no answer through the gateway: {type(error).__name__}")
+
+
 def _install_checks(settings: Settings, receipt: Receipt, gateway_url: str) -> Iterator[Check]:
-    host = receipt.agent()
-    document = host.document()
-    again = f"trimtab install {host.name}"
-    address = host.provider(document.load()).base_url
+    agent = receipt.agent()
+    document = agent.document()
+    again = f"trimtab install {agent.name}"
+    address = agent.provider(document.load()).base_url
     if address != receipt.url:
         yield Check("FAIL", receipt.route, f"bypasses the gateway: {document.file} leads to {shown(address)}", again)
     elif receipt.route not in settings.routes:
@@ -132,7 +169,7 @@ def _install_checks(settings: Settings, receipt: Receipt, gateway_url: str) -> I
         yield Check("FAIL", receipt.route, f"points at {address}, but the gateway is at {gateway_url}", again)
     else:
         upstream = str(settings.routes[receipt.route].upstream)
-        problems = list(host.problems(document.restored(receipt.undo).load(), receipt.url, upstream))
+        problems = list(agent.problems(document.restored(receipt.undo).load(), receipt.url, upstream))
         yield from (Check("FAIL", receipt.route, problem.description, problem.fix) for problem in problems)
         if not problems:
             yield Check("ok", receipt.route, f"goes through the gateway to {shown(upstream)}")
@@ -154,3 +191,89 @@ def _on_disk(model: str) -> bool:
         return isinstance(try_to_load_from_cache(model, "config.json"), str)
     except ValueError:
         return False
+
+
+def _ways_in(settings: Settings, gateway: LocalGateway) -> dict[str, Provider]:
+    """Each way has only the key that is sent that way in normal use."""
+    ways = {}
+    installed = receipts(settings)
+    for receipt in installed:
+        # An install that does not hold has been reported already.
+        with suppress(ConfigError):
+            agent = receipt.agent()
+            provider = agent.provider(agent.document().load())
+            if provider.base_url.startswith(f"{gateway.url}/via/") and receipt.route in settings.routes:
+                ways[receipt.route] = provider
+    anthropic_key = os.environ.get("ANTHROPIC_API_KEY")
+    if settings.messages_upstream or (anthropic_key and not installed and not settings.upstream):
+        credentials = {"x-api-key": anthropic_key} if anthropic_key else bearer(os.environ.get("ANTHROPIC_AUTH_TOKEN"))
+        ways["messages"] = Provider(gateway.url, "messages", credentials=credentials)
+    openai_key = os.environ.get("OPENAI_API_KEY")
+    if settings.upstream or (not installed and (openai_key or not ways)):
+        ways["upstream"] = Provider(f"{gateway.url}/v1", "chat", credentials=bearer(openai_key))
+    return ways
+
+
+def _reach(client: httpx2.Client, name: str, provider: Provider) -> Check:
+    """No key is sent, so a refusal proves the way as well as a list of models does."""
+    answer = client.get(_models_path(provider), timeout=REACH_SECONDS)
+    if answer.is_server_error and (reason := _reason(answer)).startswith("trimtab: "):
+        return _unreachable(name, reason.removeprefix("trimtab: "))
+    return Check("ok", name, "the upstream is reachable")
+
+
+def _ping(client: httpx2.Client, name: str, provider: Provider, model: str | None) -> Iterator[Check]:
+    if not all(value.isascii() and value.isprintable() for value in provider.credentials.values()):
+        yield Check("FAIL", name, "the key holds a line end or another character that no key has", "set the key again")
+        return
+    client.headers.update(provider.credentials)
+    model = model or provider.model or _small_model(client, provider)
+    if not model:
+        finding = "no ping, because no model is configured and the upstream listed none"
+        yield Check("FAIL", name, finding, "set the API key in this shell, or name a model with --model")
+        return
+    path, body = _PINGS[provider.api]
+    answer = client.post(path, json={"model": model, **body}, timeout=PING_SECONDS)
+    if answer.status_code in (401, 403):
+        fix = "check the key" if provider.credentials else "set the API key in this shell; a login cannot be pinged"
+        yield Check("FAIL", name, f"the ping was refused with HTTP {answer.status_code}", fix)
+    elif not answer.is_success:
+        finding = f"the ping to {model} got HTTP {answer.status_code}: {_reason(answer)}"
+        yield Check("FAIL", name, finding, "check the upstream's address, or choose another model with --model")
+    elif not isinstance(_content(answer), dict):
+        yield Check("FAIL", name, "the answer to the ping is not from a model API", "check the upstream's address")
+    elif any(lookup(_content(answer), path) is not None for path in _CACHED_TOKENS):
+        yield Check("ok", name, f"{model} answered the ping, and reports cached tokens")
+    else:
+        yield Check("ok", name, f"{model} answered the ping")
+        yield unreported_cache(name)
+
+
+def _small_model(client: httpx2.Client, provider: Provider) -> str | None:
+    listed = lookup(_content(client.get(_models_path(provider), timeout=REACH_SECONDS)), ["data"])
+    names = [name for entry in listed if (name := text_at(entry, "id"))] if isinstance(listed, list) else []
+    return next(iter([*filter(_SMALL_MODEL.search, names), *names]), None)
+
+
+def _unreachable(name: str, finding: str) -> Check:
+    fix = f"check the upstream's address and the network; after setting HTTPS_PROXY or SSL_CERT_FILE, run `{RESTART}`"
+    return Check("FAIL", name, finding, f"{fix} (for a service, `trimtab start --service`)")
+
+
+def _format_headers(provider: Provider) -> dict[str, str]:
+    return {"anthropic-version": "2023-06-01"} if provider.api == "messages" else {}
+
+
+def _models_path(provider: Provider) -> str:
+    return "/v1/models" if provider.api == "messages" else "/models"
+
+
+def _content(answer: httpx2.Response) -> Any:
+    try:
+        return answer.json()
+    except ValueError:
+        return None
+
+
+def _reason(answer: httpx2.Response) -> str:
+    return (text_at(_content(answer), "error", "message") or answer.reason_phrase)[:LONGEST_QUOTE]

@@ -3,6 +3,7 @@
 import getpass
 import itertools
 import os
+import shlex
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,19 +14,45 @@ from pydantic import HttpUrl
 
 from trimtab.adapters import files
 from trimtab.adapters.agents import AGENTS
-from trimtab.adapters.agents.base import Agent, skill_file, skill_text
-from trimtab.adapters.agents.edits import ConfigFile, Undo, text_digest
+from trimtab.adapters.agents.base import Agent
+from trimtab.adapters.editing.config_file import ConfigFile, Undo, text_digest
 from trimtab.adapters.store.database import Database
 from trimtab.proxy.access import Keyring
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.settings_file import edit_settings
+from trimtab.proxy.setup import SetupError
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
-from trimtab.proxy.setup.gateway import PROGRAM, SetupError, configured_url, location_flags
+from trimtab.proxy.setup.local_gateways import PROGRAM, configured_url, location_flags
+
+SKILL_COMMANDS = {
+    "status": "whether the gateway is up, and which agents use it",
+    "report": "what was spent and saved",
+    "doctor": "check the set-up",
+    "visual": "open the inspector",
+    "mode": "show the mode; to switch, add `conservative`, `normal` or `aggressive`",
+}
+
+# Kept out of the prompt until it is called, where the agent allows that, so that it costs nothing.
+SKILL_TEXT = """\
+---
+name: trimtab
+description: Status, savings report, doctor, inspector or mode of the trimtab gateway. Use only when asked for trimtab.
+disable-model-invocation: true
+---
+
+Run the one command that the user asked for, or `status` if they named none, and show them its output as it is.
+
+{commands}
+
+These commands talk to a gateway on the loopback address and use its state folder. If a sandbox blocks either, ask
+to run the command outside the sandbox. Do not apply the fixes that `doctor` suggests unless the user asks.
+"""
 
 
-@dataclass(frozen=True)
-class Receipt:
-    host: str
+class Receipt(msgspec.Struct, frozen=True):
+    """The stored record of an install, from which it is undone."""
+
+    agent_name: str = msgspec.field(name="host")
     location: dict[str, str]
     route: str
     url: str
@@ -34,12 +61,12 @@ class Receipt:
 
     def agent(self) -> Agent:
         """The installed one, which need not be the one that this shell's variables select."""
-        return AGENTS[self.host](os.environ | self.location)
+        return AGENTS[self.agent_name](os.environ | self.location)
 
 
 @dataclass(frozen=True)
 class Installation:
-    host: Agent
+    agent: Agent
     before: ConfigFile
     after: ConfigFile
     upstream: str
@@ -57,36 +84,36 @@ def receipts(settings: Settings) -> list[Receipt]:
     return found
 
 
-def receipt_for(settings: Settings, host: Agent) -> Receipt | None:
-    file = host.config_file.resolve()
+def receipt_for(settings: Settings, agent: Agent) -> Receipt | None:
+    file = agent.config_file.resolve()
     return next((receipt for receipt in receipts(settings) if receipt.agent().config_file.resolve() == file), None)
 
 
-def plan_install(settings: Settings, host: Agent, typed_upstream: str | None) -> Installation:
+def plan_install(settings: Settings, agent: Agent, typed_upstream: str | None) -> Installation:
     """Changes nothing. An earlier install that still holds is left as it is."""
-    before = host.document()
-    earlier = receipt_for(settings, host)
+    before = agent.document()
+    earlier = receipt_for(settings, agent)
     original = before.restored(earlier.undo) if earlier else before
     config = original.load()
-    provider = host.provider(config)
-    route = earlier.route if earlier else _free_route(settings, host)
-    holds = earlier is not None and host.provider(before.load()).base_url == earlier.url
+    provider = agent.provider(config)
+    route = earlier.route if earlier else _free_route(settings, agent)
+    holds = earlier is not None and agent.provider(before.load()).base_url == earlier.url
     if typed_upstream:
         upstream = completed(str(parsed(typed_upstream, "--upstream")), provider.api)
     elif holds and route in settings.routes:
-        upstream = host.current_upstream(config, str(settings.routes[route].upstream))
+        upstream = agent.current_upstream(config, str(settings.routes[route].upstream))
     else:
         upstream = provider.base_url
-    if is_gateway(settings, parsed(upstream, host.title)):
-        raise SetupError(f"the upstream of {host.title} would be this gateway: name the provider with --upstream")
+    if is_gateway(settings, parsed(upstream, agent.title)):
+        raise SetupError(f"the upstream of {agent.title} would be this gateway: name the provider with --upstream")
     url = base_url_at(f"{configured_url(settings)}/via/{route}", provider.api, upstream)
     if earlier and holds and earlier.url == url:
         after, undo = before, earlier.undo
     else:
-        after, undo = original.changed(host.redirect(config, url, upstream))
-    skill = skill_text(PROGRAM, location_flags(settings))
-    receipt = Receipt(host.name, host.location, route, url, undo, text_digest(skill))
-    return Installation(host, before, after, upstream, receipt, skill if _skill_is_ours(host, earlier) else None)
+        after, undo = original.changed(agent.redirect(config, url, upstream))
+    skill = _skill_text(location_flags(settings))
+    receipt = Receipt(agent.name, agent.location, route, url, undo, text_digest(skill))
+    return Installation(agent, before, after, upstream, receipt, skill if _skill_is_ours(agent, earlier) else None)
 
 
 def save_route(settings: Settings, plan: Installation) -> None:
@@ -105,7 +132,7 @@ def save_route(settings: Settings, plan: Installation) -> None:
 
 
 def apply(settings: Settings, plan: Installation) -> None:
-    if plan.host.document() != plan.before:
+    if plan.agent.document() != plan.before:
         raise SetupError(f"{plan.before.file} changed just now; run the command again")
     # The receipt comes first, so that no change is ever without one.
     record = _folder(settings) / f"{plan.receipt.route}.json"
@@ -117,13 +144,13 @@ def apply(settings: Settings, plan: Installation) -> None:
         files.put(record, earlier)
         raise
     if plan.skill:
-        files.put(skill_file(plan.host), plan.skill)
+        files.put(plan.agent.skill_file, plan.skill)
 
 
-def undo_install(settings: Settings, host: Agent, receipt: Receipt, restored: ConfigFile) -> None:
+def undo_install(settings: Settings, agent: Agent, receipt: Receipt, restored: ConfigFile) -> None:
     restored.save()
-    if _skill_is_ours(host, receipt):
-        skill = skill_file(host)
+    if _skill_is_ours(agent, receipt):
+        skill = agent.skill_file
         skill.unlink(missing_ok=True)
         with suppress(OSError):
             skill.parent.rmdir()
@@ -148,14 +175,19 @@ def local_user(settings: Settings) -> str:
         return "local"
 
 
-def _skill_is_ours(host: Agent, receipt: Receipt | None) -> bool:
-    text = files.read(skill_file(host))
+def _skill_text(flags: list[str]) -> str:
+    lines = (f"- {name} ({use}): `{shlex.join([*PROGRAM, name, *flags])}`" for name, use in SKILL_COMMANDS.items())
+    return SKILL_TEXT.format(commands="\n".join(lines))
+
+
+def _skill_is_ours(agent: Agent, receipt: Receipt | None) -> bool:
+    text = files.read(agent.skill_file)
     return text is None or (receipt is not None and text_digest(text) == receipt.skill_digest)
 
 
-def _free_route(settings: Settings, host: Agent) -> str:
+def _free_route(settings: Settings, agent: Agent) -> str:
     taken = {*settings.routes, *(receipt.route for receipt in receipts(settings))}
-    names = itertools.chain([host.name], (f"{host.name}-{number}" for number in itertools.count(2)))
+    names = itertools.chain([agent.name], (f"{agent.name}-{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)
 
 

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from trimtab.adapters.agents import AGENTS
 from trimtab.adapters.agents.base import Api, Launch
 from trimtab.proxy.settings import Settings
+from trimtab.proxy.setup import SetupError
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
-from trimtab.proxy.setup.gateway import SetupError
 from trimtab.proxy.upstream import base_url_for
 
 AGENT_ROUTE = "run"
@@ -67,14 +67,14 @@ def redirection(settings: Settings, flags: Mapping[str, str], command: list[str]
 
 
 def _launch(command: list[str]) -> Launch | None:
-    for host in AGENTS.values():
-        if host.program == Path(command[0]).stem:
-            return host(os.environ).launch(command[1:])
+    for agent in AGENTS.values():
+        if agent.program == Path(command[0]).stem:
+            return agent(os.environ).launch(command[1:])
     return None
 
 
 def _behind_gateway(settings: Settings, address: str | None, source: str) -> str | None:
-    """An address of the lasting gateway stands for that gateway's upstream, so that no request passes two."""
+    """An address of the background gateway stands for that gateway's upstream, so that no request passes two."""
     if not address:
         return None
     url = parsed(address, source)

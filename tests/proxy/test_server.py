@@ -17,7 +17,7 @@ from tests.support.upstream import Raw, error
 from tests.support.wire import Say
 from trimtab.adapters.store.database import NewerSchemaError
 from trimtab.proxy.cli import main
-from trimtab.proxy.registry import Running, running_gateways
+from trimtab.proxy.processes import RunningGateway, running_gateways
 from trimtab.proxy.server import listen, open_services
 from trimtab.proxy.settings import SettingsError, load_settings
 
@@ -150,7 +150,7 @@ def test_workers_count_together_are_replaced_and_end_with_a_killed_parent(upstre
             eventually(lambda: metric(gateway, "requests_total") == answered)  # noqa: B023
             resting.resume()
         assert gateway.http.get("/healthz").json()["pid"] == parent.pid
-        assert running_gateways(tmp_path) == [Running(parent.pid, gateway.url)]
+        assert running_gateways(tmp_path) == [RunningGateway(parent.pid, gateway.url)]
 
         workers[0].kill()
         workers = eventually(lambda: now if len(now := parent.children()) == 2 and workers[0] not in now else None)

@@ -2,7 +2,8 @@
 
 import json
 
-from trimtab.adapters.agents.log_sources import Source, read_log
+from trimtab.adapters.agents.log_sources import read_log
+from trimtab.adapters.agents.logs import Source
 from trimtab.policies.replay.recording import items_of
 
 

@@ -50,9 +50,9 @@ def test_project_settings_that_defeat_the_install_are_reported():
 
 
 def test_a_shell_variable_that_the_install_now_hides_is_reported():
-    host = ClaudeCode({BASE_URL: "https://other.example"})
-    assert not list(host.problems({}, URL, "https://other.example/"))
-    (problem,) = host.problems({}, URL, ANTHROPIC)
+    agent = ClaudeCode({BASE_URL: "https://other.example"})
+    assert not list(agent.problems({}, URL, "https://other.example/"))
+    (problem,) = agent.problems({}, URL, ANTHROPIC)
     assert "--upstream" in problem.fix
 
 

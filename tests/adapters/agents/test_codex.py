@@ -5,7 +5,8 @@ import pytest
 from tests.adapters.agents.records import codex, prompts, read, replies, said, save
 from trimtab.adapters.agents.base import OPENAI
 from trimtab.adapters.agents.codex import CHATGPT, Codex
-from trimtab.adapters.agents.log_sources import Source, read_log
+from trimtab.adapters.agents.log_sources import read_log
+from trimtab.adapters.agents.logs import Source
 from trimtab.adapters.files import ConfigError
 
 URL = "http://127.0.0.1:8746/via/codex/v1"

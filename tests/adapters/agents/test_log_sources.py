@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.adapters.agents.records import chat, claude, entry, prompts, read, said, use
-from trimtab.adapters.agents import log_files
-from trimtab.adapters.agents.log_sources import FORMATS, Source, read_log
-from trimtab.adapters.agents.logs import LogError, seconds
+from trimtab.adapters.agents import logs
+from trimtab.adapters.agents.log_sources import FORMATS, read_log
+from trimtab.adapters.agents.logs import LogError, Source, seconds
 
 MESSAGES = chat("héllo\u2028世界", "ONE", "two", "TWO")
 PROMPTS = ["héllo\u2028世界", "héllo\u2028世界 ONE two"]
@@ -70,7 +70,7 @@ def test_a_file_that_cannot_be_read_has_its_cause_named(tmp_path, text, cause):
 
 
 def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(log_files, "LARGEST_BYTES", 1_000)
+    monkeypatch.setattr(logs, "LARGEST_BYTES", 1_000)
     with pytest.raises(LogError, match="more than"):
         read_bytes(tmp_path, gzip.compress(b" " * 2_000))
 
@@ -95,8 +95,8 @@ def test_times_in_every_usual_form(moment):
 
 
 SOUND = [
-    claude("a", None, "assistant", use("x"), usage={"input_tokens": 1}, timestamp=1),
     said("assistant", "ONE"),
+    claude("a", None, "assistant", use("x"), usage={"input_tokens": 1}, timestamp=1),
     entry("1", None, "assistant", [{"type": "toolCall", "id": "c", "name": "exec"}], usage={"input": 1}),
     {"model": "m", "messages": MESSAGES, "tools": [], "times": [1]},
 ]

@@ -7,9 +7,9 @@ import zstandard
 
 from tests.adapters.agents.records import entry, prompts, read, replies
 from trimtab.adapters.agents.base import ANTHROPIC
-from trimtab.adapters.agents.edits import ConfigFile
 from trimtab.adapters.agents.log_sources import read_log, sources_in
 from trimtab.adapters.agents.openclaw import OpenClaw
+from trimtab.adapters.editing.config_file import ConfigFile
 from trimtab.adapters.files import ConfigError
 
 URL = "http://127.0.0.1:8746/via/openclaw"
@@ -31,9 +31,9 @@ CONFIG = """{
 
 
 def installed(text):
-    host = OpenClaw({})
-    before = ConfigFile(host.config_file, host.syntax, text)
-    return before.changed(host.redirect(before.load(), URL, host.provider(before.load()).base_url))
+    agent = OpenClaw({})
+    before = ConfigFile(agent.config_file, agent.syntax, text)
+    return before.changed(agent.redirect(before.load(), URL, agent.provider(before.load()).base_url))
 
 
 def edited(document, old, new):

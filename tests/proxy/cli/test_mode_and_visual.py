@@ -6,7 +6,7 @@ from tests.support.agent import Agent
 from tests.support.gateway import GatewayProcess
 from trimtab.proxy.cli import main
 from trimtab.proxy.inspector.access import Access
-from trimtab.proxy.registry import registered
+from trimtab.proxy.processes import registered
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from tests.proxy.inspector import sample
 from tests.support.agent import Agent
 from trimtab.proxy.cli import main
 from trimtab.proxy.inspector.tunables import option_names
-from trimtab.proxy.registry import registered
+from trimtab.proxy.processes import registered
 
 COMMANDS = ("stabilizer", "reduction", "eviction")
 

@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from trimtab.proxy.cli import main
-from trimtab.proxy.registry import running_gateways
+from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.settings import load_settings
-from trimtab.proxy.setup.gateway import gateway_at
+from trimtab.proxy.setup.local_gateways import gateway_at
 
 KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTEST_CURRENT_TEST")
 

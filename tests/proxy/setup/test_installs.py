@@ -4,9 +4,8 @@ import tomllib
 import pytest
 
 from trimtab.adapters.agents import AGENTS
-from trimtab.adapters.agents.base import skill_file
 from trimtab.proxy.settings import load_settings
-from trimtab.proxy.setup import background
+from trimtab.proxy.setup import background_gateway
 
 OPENCLAW = """{
   // 私の設定
@@ -20,7 +19,7 @@ CLAUDE = '{\n  "model": "opus",\n  "env": {"ANTHROPIC_API_KEY": "sk-secret"}\n}\
 @pytest.fixture(autouse=True)
 def no_gateway(monkeypatch):
     """These tests are about files. Those in test_background.py start the gateway."""
-    monkeypatch.setattr(background, "move", lambda settings: None)
+    monkeypatch.setattr(background_gateway, "move", lambda settings: None)
 
 
 def snapshot(home):
@@ -163,7 +162,7 @@ def test_a_new_port_is_saved_unless_another_agent_needs_the_old_one(trimtab, cod
 
 def test_a_skill_that_the_user_edited_stays(trimtab):
     trimtab("install", "claude-code")
-    skill = skill_file(AGENTS["claude-code"]({}))
+    skill = AGENTS["claude-code"]({}).skill_file
     assert f"report --state-dir {load_settings().state_dir}" in skill.read_text()
     skill.write_text("mine")
     trimtab("install", "claude-code")

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from trimtab.proxy.settings import load_settings
-from trimtab.proxy.setup.gateway import SetupError, configured_url
+from trimtab.proxy.setup import SetupError
+from trimtab.proxy.setup.local_gateways import configured_url
 from trimtab.proxy.setup.redirection import redirection
 
 URL = "http://127.0.0.1:5"

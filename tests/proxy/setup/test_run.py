@@ -4,9 +4,9 @@ import signal
 import subprocess
 import sys
 
-from trimtab.proxy.registry import running_gateways
+from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.settings import load_settings
-from trimtab.proxy.setup.gateway import PROGRAM, wait_for
+from trimtab.proxy.setup.local_gateways import PROGRAM, wait_for
 
 CLIENT = """
 import os, sys, urllib.request as web

@@ -1,14 +1,20 @@
-"""Several processes on one listening socket, under a parent that replaces those that die."""
+"""Several processes on one listening socket, under a parent that replaces those that die.
+
+uvicorn has such a parent too, but it goes on taking connections, which nobody answers, while streams finish. It also
+passes no second signal on, and starts its workers with the working directory on their import path.
+"""
 
 import logging
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -16,15 +22,15 @@ from types import FrameType
 from prometheus_client.multiprocess import mark_process_dead
 
 from trimtab.proxy.metrics import SHARED_FOLDER_VARIABLE
-from trimtab.proxy.services import Services
-from trimtab.proxy.settings import Settings, SettingsError
+from trimtab.proxy.processes import module_command, on_parent_exit
+from trimtab.proxy.settings import SettingsError
 
-# -P keeps the working directory, which may hold anybody's modules, off the import path.
-PROGRAM = [sys.executable, "-P", "-m", "trimtab.proxy.worker"]
 CANNOT_START = 3
 POLL_SECONDS = 0.2
 # The figures are in mapped files, where a full disk would be a crash.
 IN_MEMORY = Path("/dev/shm")
+
+Work = Callable[[socket.socket], None]
 
 logger = logging.getLogger("trimtab")
 
@@ -33,17 +39,15 @@ logger = logging.getLogger("trimtab")
 class Orders:
     """Sent through a worker's standard input, which then stays open for as long as the parent lives."""
 
-    settings: Settings
+    work: Work
     listener: int
-    parent: int
 
 
 class Supervisor:
-    """Runs and stops as uvicorn's server does. It takes services that have opened, and so are known to work."""
+    """Runs and stops as uvicorn's server does. Each worker calls `work`, which reaches it pickled."""
 
-    def __init__(self, services: Services) -> None:
-        self._settings = services.configuration.settings
-        services.database.close()
+    def __init__(self, count: int, work: Work) -> None:
+        self._count, self._work = count, work
         self._workers: list[subprocess.Popen[bytes]] = []
         self._stopping = False
 
@@ -60,8 +64,8 @@ class Supervisor:
         ) as folder:
             try:
                 while not self._stopping:
-                    self._bury(folder)
-                    while len(self._workers) < self._settings.workers:
+                    self._remove_ended(folder)
+                    while len(self._workers) < self._count:
                         self._spawn(listener, folder)
                     time.sleep(POLL_SECONDS)
             finally:
@@ -72,7 +76,7 @@ class Supervisor:
 
     def _spawn(self, listener: socket.socket, folder: str) -> None:
         worker = subprocess.Popen(
-            PROGRAM,
+            module_command(__name__),
             bufsize=0,
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
@@ -82,9 +86,9 @@ class Supervisor:
         )
         self._workers.append(worker)
         assert worker.stdin
-        pickle.dump(Orders(self._settings, listener.fileno(), os.getpid()), worker.stdin)
+        pickle.dump(Orders(self._work, listener.fileno()), worker.stdin)
 
-    def _bury(self, folder: str) -> None:
+    def _remove_ended(self, folder: str) -> None:
         for worker in [worker for worker in self._workers if worker.poll() is not None]:
             self._workers.remove(worker)
             worker.communicate()
@@ -96,3 +100,19 @@ class Supervisor:
     def _signal(self, number: int) -> None:
         for worker in self._workers:
             worker.send_signal(number)
+
+
+def _run_worker() -> None:
+    orders: Orders = pickle.load(sys.stdin.buffer)
+    on_parent_exit(_end_at_once)
+    orders.work(socket.socket(fileno=orders.listener))
+
+
+def _end_at_once() -> None:
+    """A parent that stops in order waits for its workers, so this one was killed, and that was meant for all."""
+    shutil.rmtree(os.environ[SHARED_FOLDER_VARIABLE], ignore_errors=True)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _run_worker()

@@ -8,7 +8,7 @@ from typing import Any
 
 import json5
 
-from trimtab.adapters.agents.edits import Config, KeyPath, dotted
+from trimtab.adapters.nested import Config, KeyPath, dotted, holding
 
 INDENT = "  "
 _TOKEN = re.compile(
@@ -52,9 +52,7 @@ class JsonSyntax:
                 raise ValueError(f"line {text.count(chr(10), 0, parent.start) + 1}: {dotted(path[:depth])} is no table")
             member = _member(parent, key)
             if member is None:
-                for inner in reversed(path[depth + 1 :]):
-                    value = {inner: value}
-                return _append(text, parent, key, value)
+                return _append(text, parent, key, holding(path[depth + 1 :], value))
             parent = member.value
         return text[: parent.start] + _render(value, _indent_at(text, parent.start)) + text[parent.end :]
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.adapters import files
-from trimtab.adapters.agents.edits import text_digest
+from trimtab.adapters.editing.config_file import text_digest
 from trimtab.proxy.settings import PREFIX, Settings
-from trimtab.proxy.setup.gateway import PROGRAM, SetupError, location_flags, log_file
+from trimtab.proxy.setup import SetupError
+from trimtab.proxy.setup.local_gateways import PROGRAM, location_flags, log_file
 
 # A service starts with none of the shell's variables. Keys are not among these, since they would be written to disk.
 INHERITED = {

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,11 +14,11 @@ import httpx2
 import msgspec
 
 from trimtab.adapters import files
-from trimtab.proxy.registry import running_gateways
+from trimtab.proxy.processes import local_url, module_command, running_gateways
 from trimtab.proxy.settings import PREFIX, Settings
+from trimtab.proxy.setup import SetupError
 
-# -P keeps the working directory, which may hold anybody's modules, off the import path.
-PROGRAM = [sys.executable, "-P", "-m", "trimtab.proxy"]
+PROGRAM = module_command("trimtab.proxy")
 START_SECONDS = 60
 STOP_SECONDS = 30
 PROBE_SECONDS = 10
@@ -27,10 +26,6 @@ _POLL_SECONDS = 0.05
 _LOG_LINES = 10
 
 Found = TypeVar("Found")
-
-
-class SetupError(Exception):
-    """Something could not be set up. The message says what to do."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +45,7 @@ class LocalGateway:
 
 
 def configured_url(settings: Settings) -> str:
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    return reachable(f"http://{host}:{settings.port}")
-
-
-def reachable(url: str) -> str:
-    """With loopback in place of the address that stands for every interface."""
-    return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    return local_url(settings.host, settings.port)
 
 
 def location_flags(settings: Settings) -> list[str]:
@@ -97,8 +86,18 @@ def find_gateway(settings: Settings) -> LocalGateway | None:
     return gateway_at(settings, configured_url(settings)) or (gateway_at(settings, started) if started else None)
 
 
+def answering_gateways(settings: Settings) -> list[LocalGateway]:
+    """Those of this state folder. The background gateway comes before those that `trimtab run` started."""
+    background = find_gateway(settings)
+    others = (
+        entry for entry in running_gateways(settings.state_dir) if not background or entry.pid != background.health.pid
+    )
+    found = [background, *(gateway_at(settings, entry.url) for entry in others)]
+    return list({gateway.health.pid: gateway for gateway in found if gateway}.values())
+
+
 def start_in_background(settings: Settings, flags: Mapping[str, str]) -> LocalGateway:
-    process = _spawn(settings, PROGRAM, flags, log_file(settings), subprocess.DEVNULL)
+    process = _spawn(settings, flags, log_file(settings), private=False)
     gateway = _listening(settings, process, log_file(settings))
     files.write(_address_file(settings), gateway.url)
     return gateway
@@ -107,8 +106,7 @@ def start_in_background(settings: Settings, flags: Mapping[str, str]) -> LocalGa
 @contextmanager
 def private_gateway(settings: Settings, flags: Mapping[str, str], log: Path) -> Iterator[LocalGateway]:
     """A gateway that ends with the block, or with this process however that ends."""
-    program = [sys.executable, "-P", "-m", f"{__package__}.tethered"]
-    with _spawn(settings, program, flags, log, subprocess.PIPE) as process:
+    with _spawn(settings, flags, log, private=True) as process:
         try:
             yield _listening(settings, process, log)
         finally:
@@ -132,9 +130,7 @@ def wait_for(look: Callable[[], Found], seconds: float) -> Found:
     return found
 
 
-def _spawn(
-    settings: Settings, program: list[str], flags: Mapping[str, str], log: Path, stdin: int
-) -> subprocess.Popen[bytes]:
+def _spawn(settings: Settings, flags: Mapping[str, str], log: Path, private: bool) -> subprocess.Popen[bytes]:
     try:
         log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The previous log is kept once, so that a restart does not wipe the reason for it.
@@ -143,9 +139,9 @@ def _spawn(
         log.touch(mode=0o600)
         with log.open("ab") as stream:
             return subprocess.Popen(
-                [*program, "serve", *location_flags(settings)],
+                [*PROGRAM, "serve", *location_flags(settings), *(["--exit-with-parent"] if private else [])],
                 env={**os.environ, **as_variables(flags)},
-                stdin=stdin,
+                stdin=subprocess.PIPE if private else subprocess.DEVNULL,
                 stdout=stream,
                 stderr=stream,
                 start_new_session=True,
@@ -159,7 +155,7 @@ def _listening(settings: Settings, process: subprocess.Popen[bytes], log: Path) 
         if process.poll() is not None:
             raise SetupError(f"the gateway did not start:\n{last_lines(log)}")
         urls = [entry.url for entry in running_gateways(settings.state_dir) if entry.pid == process.pid]
-        return gateway_at(settings, reachable(urls[0])) if urls else None
+        return gateway_at(settings, urls[0]) if urls else None
 
     if gateway := wait_for(look, START_SECONDS):
         return gateway

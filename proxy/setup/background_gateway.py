@@ -1,13 +1,13 @@
-"""The lasting gateway that installed agents use: a user service where there can be one, else a plain process."""
+"""The gateway that installed agents use: a user service where there can be one, else a plain process."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 
 from trimtab.proxy.settings import Settings
-from trimtab.proxy.setup.gateway import (
+from trimtab.proxy.setup import SetupError
+from trimtab.proxy.setup.local_gateways import (
     START_SECONDS,
     LocalGateway,
-    SetupError,
     configured_url,
     find_gateway,
     gateway_at,
@@ -15,7 +15,7 @@ from trimtab.proxy.setup.gateway import (
     stop_gateway,
     wait_for,
 )
-from trimtab.proxy.setup.service import Service, user_service
+from trimtab.proxy.setup.user_service import Service, user_service
 
 
 def active_service(settings: Settings) -> Service | None:

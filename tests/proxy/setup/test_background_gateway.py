@@ -9,8 +9,8 @@ import httpx2
 import pytest
 
 from trimtab.proxy.settings import load_settings
-from trimtab.proxy.setup.gateway import configured_url, find_gateway
-from trimtab.proxy.setup.service import Launchd, Systemd
+from trimtab.proxy.setup.local_gateways import configured_url, find_gateway
+from trimtab.proxy.setup.user_service import Launchd, Systemd
 
 # Enough of systemd to run the unit that it is given, with none of the caller's variables.
 SYSTEMCTL = f"""#!{sys.executable}

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trimtab.adapters.agents.edits import Changes, ConfigFile, layered
-from trimtab.adapters.agents.json_text import JsonSyntax, parse_json5
-from trimtab.adapters.agents.toml_text import TomlSyntax
+from trimtab.adapters.editing.config_file import Changes, ConfigFile
+from trimtab.adapters.editing.json_syntax import JsonSyntax, parse_json5
+from trimtab.adapters.editing.toml_syntax import TomlSyntax
 from trimtab.adapters.files import ConfigError
+from trimtab.adapters.nested import merged
 
 JSON5 = JsonSyntax(parse_json5)
 URL = "http://127.0.0.1:8746/via/x"
@@ -45,7 +46,7 @@ def as_saved(text, form):
 def test_json5_changes_one_value_and_comes_back_byte_for_byte(text, form):
     before = document(as_saved(text, form))
     after, undo = before.changed(SET_URL)
-    assert after.load() == layered(before.load(), {"env": {"URL": URL}})
+    assert after.load() == merged(before.load(), {"env": {"URL": URL}})
     assert after.restored(undo) == before
     if form == "windows" and text:
         assert after.text.startswith("\ufeff")

@@ -3,16 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from trimtab.adapters import files
 from trimtab.adapters.files import ConfigError
-
-Config = dict[str, Any]
-KeyPath = tuple[str | int, ...]
+from trimtab.adapters.nested import Config, KeyPath, dotted, lookup
 
 
 class Syntax(Protocol):
@@ -123,41 +121,6 @@ class ConfigFile:
         except ValueError as error:
             raise ConfigError(f"cannot set {dotted(path)} in {self.file}: {error}") from error
         return ConfigFile(self.file, self.syntax, text)
-
-
-def lookup(config: Any, path: Sequence[str | int]) -> Any:
-    """The value at `path`, or None."""
-    for key in path:
-        if isinstance(config, dict):
-            config = config.get(key)
-        elif isinstance(config, list) and isinstance(key, int) and key < len(config):
-            config = config[key]
-        else:
-            return None
-    return config
-
-
-def text_at(config: Any, *path: str) -> str | None:
-    value = lookup(config, path)
-    return value if value and isinstance(value, str) else None
-
-
-def table_at(config: Any, *path: str) -> Config:
-    value = lookup(config, path)
-    return value if isinstance(value, dict) else {}
-
-
-def layered(*configs: Config) -> Config:
-    """Later ones win, table by table."""
-    result: Config = {}
-    for config in configs:
-        for key, value in config.items():
-            result[key] = layered(table_at(result, key), value) if isinstance(value, dict) else value
-    return result
-
-
-def dotted(path: KeyPath) -> str:
-    return ".".join(map(str, path))
 
 
 def text_digest(value: Any) -> str:

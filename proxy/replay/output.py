@@ -9,8 +9,17 @@ from trimtab.adapters.store.ledger import Money
 from trimtab.policies.provider import Rules
 from trimtab.policies.replay.strategies import STEPS_AFTER_SUMMARY, SUMMARY_TOKENS
 from trimtab.proxy.configuration import MODE_NAMES
-from trimtab.proxy.replay.estimate import STAND_IN_DOLLARS, Estimate, dollars_of
-from trimtab.proxy.replay.running import COMPRESSION, DIRECT, KEEP_LAST, SUMMARY, ReplayJob
+from trimtab.proxy.printable import printable
+from trimtab.proxy.replay.estimate import (
+    COMPRESSION,
+    DIRECT,
+    KEEP_LAST,
+    STAND_IN_DOLLARS,
+    SUMMARY,
+    Estimate,
+    ReplayJob,
+    dollars_of,
+)
 from trimtab.proxy.reports import amount
 
 Json = dict[str, Any]
@@ -116,7 +125,7 @@ def show(report: Json) -> None:
     console.print(_prices(report["prices"]))
     console.print()
     for line in [*report["assumptions"], *_left_out(report)]:
-        console.print(_printable(line))
+        console.print(printable(line))
 
 
 def _results(strategies: list[Json]) -> Table:
@@ -139,7 +148,7 @@ def _prices(prices: list[Json]) -> Table:
     table = _table("Model", "Requests", "Input", "Cached", "Written", "Output", "Cache")
     for price in prices:
         table.add_row(
-            _printable(price["model"] or "not recorded") + ("" if price["known"] else " *"),
+            printable(price["model"] or "not recorded") + ("" if price["known"] else " *"),
             f"{price['requests']:,}",
             *(f"{price[name]:.4g}" for name in ("input", "cache_read", "cache_write", "output")),
             f"{price['cache_seconds'] / 60:g} min" if price["cache_seconds"] else "lasts",
@@ -169,8 +178,3 @@ def _table(first: str, *others: str) -> Table:
 
 def _many(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _printable(text: str) -> str:
-    """Names from a log must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,0 +1,1 @@
+"""Changing one value in a configuration file, and leaving the rest of its text as its owner wrote it."""
