@@ -5,6 +5,7 @@ import signal
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from multiprocessing import get_context
@@ -82,11 +83,23 @@ class ReplayJob:
             yield from map(self.one, sources)
             return
         # Ctrl-C is the parent's to handle. Forking is not safe beside the progress bar's thread.
-        pool = ProcessPoolExecutor(processes, get_context("spawn"), _ignore_interrupts)
-        try:
-            yield from pool.map(self.one, sources)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with _safe_import_path():
+            pool = ProcessPoolExecutor(processes, get_context("spawn"), _ignore_interrupts)
+            try:
+                yield from pool.map(self.one, sources)
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _safe_import_path() -> Iterator[None]:
+    """A spawned process would import from the working directory, which may hold anybody's modules."""
+    before = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["PYTHONSAFEPATH"] = before  # empty counts as unset
 
 
 def _ignore_interrupts() -> None:

@@ -87,7 +87,10 @@ def test_an_unknown_price_is_marked_until_the_settings_give_one(tmp_path):
     assert (price["known"], price["input"]) == (True, 7)
 
 
-def test_many_logs_add_up_and_a_broken_one_is_named(tmp_path):
+def test_many_logs_add_up_and_a_broken_one_is_named(tmp_path, monkeypatch):
+    # So many logs are shared among processes, which must not import what lies in the working directory.
+    (tmp_path / "struct.py").write_text("raise SystemExit('a module of the project was imported')")
+    monkeypatch.chdir(tmp_path)
     for number in range(8):
         last = save(tmp_path / f"logs/{number}.json", [CONVERSATION])
     broken = tmp_path / "logs/broken.json"
