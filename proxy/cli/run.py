@@ -15,8 +15,7 @@ from trimtab.proxy.cli.options import FLAGS, given_flags, plain_errors, with_set
 from trimtab.proxy.reports import summary_line, summary_markdown
 from trimtab.proxy.settings import Settings, load_settings
 from trimtab.proxy.setup.foreground import Foreground, exit_like
-from trimtab.proxy.setup.installs import local_user
-from trimtab.proxy.setup.local_gateways import last_lines, private_gateway
+from trimtab.proxy.setup.local_gateways import last_lines, local_user, private_gateway
 from trimtab.proxy.setup.redirection import redirection
 
 # Whatever the settings say about a shared gateway, this one serves only its command.
@@ -43,10 +42,9 @@ def run(settings: Settings, command: tuple[str, ...]) -> None:
         exit_like(CANNOT_EXECUTE if found else NOT_FOUND)
     flags, run_id = given_flags(), uuid.uuid4().hex
     # --port and --host are about this run's gateway; an installed agent points at the background one.
-    background = load_settings(state_dir=settings.state_dir, config=settings.config).model_dump(
-        include={"host", "port"}
-    )
-    plan = redirection(settings.model_copy(update=background), flags, [program, *command[1:]])
+    saved = load_settings(state_dir=settings.state_dir, config=settings.config)
+    background = settings.model_copy(update={"host": saved.host, "port": saved.port})
+    plan = redirection(background, flags, [program, *command[1:]])
     identity = {"user": local_user(settings), "project": settings.project or str(Path.cwd()), "run_id": run_id}
     gateway_flags = {**PRIVATE, **identity, **flags, **plan.gateway_flags()}
     foreground = Foreground()

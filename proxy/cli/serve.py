@@ -1,12 +1,12 @@
 """`trimtab serve`."""
 
-import gc
 import os
 import signal
 import sys
 
 import click
 
+from trimtab.proxy import server
 from trimtab.proxy.cli.options import FLAGS, with_settings
 from trimtab.proxy.processes import on_parent_exit
 from trimtab.proxy.settings import Settings
@@ -19,12 +19,6 @@ def serve(settings: Settings, exit_with_parent: bool) -> None:
     """Run the gateway in the foreground."""
     if exit_with_parent:
         on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    # What is built at start lives to the end. Keeping the collector off it shortens the start and every later pause.
-    gc.disable()
-    from trimtab.proxy import server
-
-    gc.freeze()
-    gc.enable()
     # A small request needs the interpreter several times, and waits this long each time behind a large one.
     sys.setswitchinterval(0.001)
 

@@ -1,6 +1,5 @@
 """Installing into an agent, and undoing it. Each install has a route in the settings file and a receipt."""
 
-import getpass
 import itertools
 import os
 import shlex
@@ -22,7 +21,7 @@ from trimtab.proxy.settings import Settings
 from trimtab.proxy.settings_file import edit_settings
 from trimtab.proxy.setup import SetupError
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
-from trimtab.proxy.setup.local_gateways import PROGRAM, configured_url, location_flags
+from trimtab.proxy.setup.local_gateways import PROGRAM, configured_url, local_user, location_flags
 
 SKILL_COMMANDS = {
     "status": "whether the gateway is up, and which agents use it",
@@ -165,14 +164,6 @@ def needs_access_key(settings: Settings) -> bool:
         if settings.database:
             keyring.refresh()
         return keyring.required
-
-
-def local_user(settings: Settings) -> str:
-    try:
-        return settings.user or getpass.getuser()
-    except (KeyError, OSError):
-        # Containers often run under a user id that has no name.
-        return "local"
 
 
 def _skill_text(flags: list[str]) -> str:

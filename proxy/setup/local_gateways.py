@@ -1,5 +1,6 @@
 """Finding, starting and stopping gateway processes on this machine."""
 
+import getpass
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,6 +61,14 @@ def as_variables(flags: Mapping[str, str]) -> dict[str, str]:
     return {f"{PREFIX}{name.upper()}": value for name, value in flags.items()}
 
 
+def local_user(settings: Settings) -> str:
+    try:
+        return settings.user or getpass.getuser()
+    except (KeyError, OSError):
+        # Containers often run under a user id that has no name.
+        return "local"
+
+
 def log_file(settings: Settings) -> Path:
     return settings.state_dir.absolute() / "gateway.log"
 
@@ -73,7 +83,7 @@ def gateway_at(settings: Settings, url: str) -> LocalGateway | None:
     if not pids:
         return None
     try:
-        answer = httpx2.get(f"{url}/healthz", timeout=PROBE_SECONDS, trust_env=False)
+        answer = _client().get(f"{url}/healthz")
         health = msgspec.json.decode(answer.content, type=Health)
     except (httpx2.HTTPError, msgspec.DecodeError):
         return None
@@ -169,6 +179,12 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait(STOP_SECONDS)
     except subprocess.TimeoutExpired:
         process.kill()
+
+
+@cache
+def _client() -> httpx2.Client:
+    """Making a client takes far longer than a probe. It keeps no connection, since gateways come and go."""
+    return httpx2.Client(timeout=PROBE_SECONDS, limits=httpx2.Limits(max_keepalive_connections=0), trust_env=False)
 
 
 def _address_file(settings: Settings) -> Path:

@@ -8,8 +8,9 @@ import time
 
 import httpx2
 
+from trimtab.adapters.nested import merged
 from trimtab.proxy.server import build_server, listen, open_services
-from trimtab.proxy.settings import load_settings, merged
+from trimtab.proxy.settings import load_settings
 
 # Nothing is downloaded: neither the vocabulary nor a model.
 OFFLINE = {"tokenizer": "estimate", "memory": {"models": False}, "prose": {"enabled": False}}

@@ -7,10 +7,11 @@ import httpx2
 from tests.support.gateway import OFFLINE
 from tests.support.upstream import Received
 from trimtab.adapters.dialects import DIALECTS
+from trimtab.adapters.nested import merged
 from trimtab.proxy.gateway.call import Call
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.services import Services
-from trimtab.proxy.settings import load_settings, merged
+from trimtab.proxy.settings import load_settings
 
 
 class Offline:
