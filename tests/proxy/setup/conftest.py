@@ -2,15 +2,19 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
+from tests.proxy.setup.forking import ForkedGateway
 from trimtab.proxy.cli import main
 from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.settings import load_settings
+from trimtab.proxy.setup import local_gateways
 from trimtab.proxy.setup.local_gateways import gateway_at
 
 KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTEST_CURRENT_TEST")
@@ -92,6 +96,12 @@ def program(home):
     for manager in ("systemctl", "launchctl"):
         write(manager, "#!/bin/sh\nexit 1\n")
     return write
+
+
+@pytest.fixture
+def forked_gateways(monkeypatch):
+    """For tests that need gateway processes, and are not about how the program is launched."""
+    monkeypatch.setattr(local_gateways, "subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": ForkedGateway}))
 
 
 @pytest.fixture

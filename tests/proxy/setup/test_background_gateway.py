@@ -41,6 +41,7 @@ def test_two_agents_share_the_gateway_that_install_starts(trimtab, home, codex_f
     assert "fix: trimtab start" in trimtab("status", code=1)
 
 
+@pytest.mark.usefixtures("forked_gateways")
 def test_a_taken_port_leaves_the_agent_as_it_was(trimtab, codex_file):
     settings = load_settings()
     before = codex_file.read_bytes(), settings.file.read_bytes()
@@ -49,6 +50,7 @@ def test_a_taken_port_leaves_the_agent_as_it_was(trimtab, codex_file):
     assert (codex_file.read_bytes(), settings.file.read_bytes()) == before
 
 
+@pytest.mark.usefixtures("forked_gateways")
 def test_stop_finds_a_gateway_that_was_started_with_flags(trimtab):
     trimtab("start", "--port", "0", "--mode", "conservative")
     assert "mode conservative" in trimtab("status")
@@ -67,6 +69,7 @@ def test_stop_spares_a_process_that_has_the_pid_of_a_killed_gateway(trimtab):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+@pytest.mark.usefixtures("forked_gateways")
 def test_install_sets_up_a_service_that_serves(trimtab, home, program, codex_file, monkeypatch):
     program("systemctl", SYSTEMCTL)
     monkeypatch.setenv("NO_PROXY", "corp.example")
@@ -122,6 +125,7 @@ def test_a_key_is_not_stored_for_a_service(trimtab, program, monkeypatch, upstre
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+@pytest.mark.usefixtures("forked_gateways")
 def test_a_service_that_fails_leaves_a_plain_gateway(trimtab, program):
     program("systemctl", '#!/bin/sh\n[ "$2" != start ] || { echo "unit is masked" >&2; exit 1; }\n')
     assert "unit is masked" in trimtab("start", "--service", code=1)

@@ -1,9 +1,12 @@
 import socket
 
+import pytest
+
 from trimtab.proxy.settings import load_settings
 from trimtab.proxy.settings_file import edit_settings
 
 
+@pytest.mark.usefixtures("forked_gateways")
 def test_doctor_follows_an_agent_from_working_to_broken(trimtab, codex_file, upstream, monkeypatch):
     monkeypatch.setenv("CORP_KEY", "corp-key")
     monkeypatch.setenv("OPENAI_API_KEY", "general-key")

@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.settings import load_settings
 from trimtab.proxy.setup.local_gateways import PROGRAM, wait_for
@@ -63,13 +65,18 @@ def test_parallel_runs_keep_their_streams_exit_codes_and_totals(home, upstream, 
     assert gateways() == []
 
 
-def test_runs_share_memory_within_a_project_only(home, monkeypatch):
+@pytest.mark.usefixtures("forked_gateways")
+def test_runs_share_memory_within_a_project_only(trimtab, home, monkeypatch, capfd):
+    def remember(note):
+        trimtab("run", "--", sys.executable, "-c", REMEMBERS, note)
+        return capfd.readouterr().out
+
     monkeypatch.setenv("TRIMTAB_MEMORY__MODELS", "false")
+    remember("the staging port is 7411")
+    assert "7411" in remember("a later note")
     (home / "другой").mkdir()
-    run(REMEMBERS, "the staging port is 7411").communicate()
-    same, other = run(REMEMBERS, "a later note"), run(REMEMBERS, "a later note", cwd=home / "другой")
-    assert "7411" in same.communicate()[0]
-    elsewhere = other.communicate()[0]
+    monkeypatch.chdir(home / "другой")
+    elsewhere = remember("a later note")
     assert "a later note" in elsewhere
     assert "7411" not in elsewhere
 
