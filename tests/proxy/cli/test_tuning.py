@@ -2,12 +2,10 @@ import json
 import tomllib
 
 import pytest
-from click.testing import CliRunner
 
 from tests.proxy.inspector import sample
 from tests.support.agent import Agent
 from tests.support.gateway import GatewayProcess
-from trimtab.proxy.cli import main
 from trimtab.proxy.inspector.tunables import option_names
 from trimtab.proxy.processes import registered
 
@@ -15,25 +13,9 @@ COMMANDS = ("stabilizer", "reduction", "eviction")
 
 
 @pytest.fixture
-def state(tmp_path):
-    return tmp_path / "state"
-
-
-@pytest.fixture
 def file(state):
     state.mkdir(exist_ok=True)
     return state / "trimtab.toml"
-
-
-@pytest.fixture
-def trimtab(state):
-    return lambda *words, **variables: CliRunner().invoke(main, [*words, "--state-dir", str(state)], env=variables)
-
-
-@pytest.fixture
-def listed(gateway, state):
-    with registered(state, gateway.url):
-        yield gateway
 
 
 def shown(result):
