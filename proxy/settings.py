@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from pydantic_settings import SettingsError as SourceError
 
 from trimtab.adapters.dialects import DIALECTS
+from trimtab.adapters.nested import merged
 from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.mode import Mode
 from trimtab.policies.options import Options
@@ -143,15 +144,6 @@ def load_settings(**flags: Any) -> Settings:
     _refuse_keys_without_upstream(settings)
     settings._flags = flags
     return settings
-
-
-def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """`base` with the values of `over`, table by table."""
-    result = dict(base)
-    for name, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(name), dict)
-        result[name] = merged(base[name], value) if both_tables else value
-    return result
 
 
 def key_in(variable: str) -> str:

@@ -8,7 +8,7 @@ from trimtab.adapters.agents.base import Api
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.proxy.routing import join
 from trimtab.proxy.settings import Settings
-from trimtab.proxy.setup.gateway import SetupError
+from trimtab.proxy.setup import SetupError
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 

@@ -8,11 +8,12 @@ from starlette.datastructures import Headers
 from tests.support.gateway import OFFLINE
 from tests.support.upstream import Received
 from trimtab.adapters.dialects import DIALECTS
+from trimtab.adapters.nested import merged
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.routing import Address, Target
 from trimtab.proxy.services import Services
-from trimtab.proxy.settings import load_settings, merged
+from trimtab.proxy.settings import load_settings
 
 
 class Offline:
