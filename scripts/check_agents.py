@@ -14,12 +14,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import click
-from agent_check.cases import CASES
-from agent_check.provider import Provider, serving
-from agent_check.trial import Trial, TrialError
+
+# Run by its path, this file would not find the checkout's other scripts or the tests' provider.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from scripts.agent_check.cases import CASES
+from scripts.agent_check.provider import Provider
+from scripts.agent_check.trial import Trial, TrialError
 
 
 @click.command(help=__doc__)
@@ -41,12 +46,12 @@ def check(name: str, keep: bool) -> bool:
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
     provider = Provider(folder / "requests.jsonl", CASES[name].binds_thinking)
     try:
-        with serving(provider):
+        with closing(provider):
             Trial(CASES[name], folder, provider).run()
     except TrialError as error:
         click.echo(f"FAIL  {name}: {error} (see {folder})")
         return False
-    sent, cached = sum(usage.prompt for usage in provider.usages), sum(usage.cached for usage in provider.usages)
+    sent, cached = map(sum, zip(*provider.usages, strict=True))
     kept = f" (see {folder})" if keep else ""
     click.echo(f"ok    {name}: {len(provider.usages)} requests, {cached / sent:.0%} of the prompts cached{kept}")
     if not keep:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from agent_check.provider import KEY
+from scripts.agent_check.provider import KEY
 
 QUIET = {
     "DO_NOT_TRACK": "1",

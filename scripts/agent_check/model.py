@@ -5,8 +5,9 @@ import random
 import re
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
-from agent_check.wire import Json, Reply, declared_tools
+from tests.support.wire import Say, ToolCall
 from trimtab.policies.markers import RECALL_TOOL, refs_in
 
 FILES = 48
@@ -16,8 +17,9 @@ WORDS = ["anchor", "ballast", "cleat", "davit", "ensign", "fathom", "galley", "h
 _PASSPHRASE = re.compile(r"passphrase is (\w+)")
 _STATUS_COMMAND = re.compile(r"`([^`]* status --state-dir [^`]*)`")
 
+Json = dict[str, Any]
 # Receives each request and yields the reply to it.
-Turn = Generator[Reply, Json, None]
+Turn = Generator[Say, Json, None]
 
 
 class ScriptError(Exception):
@@ -36,17 +38,27 @@ def passphrases(body: Json) -> set[str]:
     return set(_PASSPHRASE.findall(json.dumps(body)))
 
 
-def shell_call(body: Json, command: str) -> Reply | None:
+def declared_tools(body: Json) -> dict[str, str | None]:
+    """Each tool's name, with its namespace."""
+    listed = [*(body.get("tools") or []), *(tool for item in body.get("input", []) for tool in item.get("tools", []))]
+    found: dict[str, str | None] = {}
+    for tool in listed:
+        found |= {inner["name"]: tool["name"] for inner in tool.get("tools", [])}
+        found[tool.get("function", tool).get("name", "")] = None
+    return found
+
+
+def shell_call(body: Json, command: str) -> ToolCall | None:
     """None for side requests, such as for a title, which declare no shell."""
     tools = declared_tools(body)
     if "Bash" in tools:
-        return Reply(tool="Bash", arguments={"command": command})
+        return ToolCall("Bash", {"command": command})
     if "exec_command" in tools:
-        return Reply(tool="exec_command", arguments={"cmd": command})
+        return ToolCall("exec_command", {"cmd": command})
     if "exec" in tools and "tools" not in body:
         script = f"text(await tools.exec_command({json.dumps({'cmd': command})}));"
-        return Reply(tool="exec", arguments=script)
-    return Reply(tool="exec", arguments={"command": command}) if "exec" in tools else None
+        return ToolCall("exec", script, custom=True)
+    return ToolCall("exec", {"command": command}) if "exec" in tools else None
 
 
 def reading(body: Json) -> Turn:
@@ -56,7 +68,7 @@ def reading(body: Json) -> Turn:
         seen |= passphrases(body)
     if len(seen) != FILES:
         raise ScriptError(f"only {len(seen)} of {FILES} files reached the model")
-    yield Reply(text="I have read every part.")
+    yield Say("I have read every part.")
 
 
 def recalling(body: Json) -> Turn:
@@ -68,13 +80,13 @@ def recalling(body: Json) -> Turn:
     if RECALL_TOOL not in tools:
         raise ScriptError("text was left out, but the recall tool is not declared")
     arguments = {"ref": refs[0], "query": "passphrase"}
-    body = yield Reply(tool=RECALL_TOOL, arguments=arguments, namespace=tools[RECALL_TOOL])
+    body = yield Say(calls=[ToolCall(RECALL_TOOL, arguments, tools[RECALL_TOOL])])
     if not (recalled := passphrases(body) - visible):
         raise ScriptError(f"the recall of {refs[0]} brought nothing back")
     body = yield _shell(body, "echo one more step")
     if not recalled <= passphrases(body):
         raise ScriptError("the recalled text was gone again in the next request")
-    yield Reply(text="I recalled the passphrase.")
+    yield Say("I recalled the passphrase.")
 
 
 def using_skill(body: Json) -> Turn:
@@ -90,16 +102,16 @@ def using_skill(body: Json) -> Turn:
     body = yield _shell(body, command[1])
     if "running at http://127.0.0.1" not in json.dumps(body):
         raise ScriptError("the skill's status command did not find the gateway")
-    yield Reply(text="The gateway is up.")
+    yield Say("The gateway is up.")
 
 
 def greeting(body: Json) -> Turn:
     if RECALL_TOOL in json.dumps(body):
         raise ScriptError("the agent's own history mentions the recall tool")
-    yield Reply(text="Hello without a gateway.")
+    yield Say("Hello without a gateway.")
 
 
-def _shell(body: Json, command: str) -> Reply:
+def _shell(body: Json, command: str) -> Say:
     call = shell_call(body, command)
     assert call
-    return call
+    return Say(calls=[call])

@@ -1,118 +1,60 @@
-"""A provider on loopback that plays a script, keeps a prefix cache and refuses what a real one would."""
+"""The tests' scripted provider, with the scripted model behind it and a log of what the agent sent."""
 
 import json
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import takewhile
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
-import zstandard
-
-from agent_check import wire
-from agent_check.model import ScriptError, Turn, shell_call
-from agent_check.wire import Json, Reply, Usage
+from scripts.agent_check.model import Json, ScriptError, Turn, shell_call
+from tests.support import validity
+from tests.support.upstream import Raw, Received, Upstream, as_json, encoded
+from tests.support.wire import Say
 
 KEY = "dummy-key"
-# Claude Code recognises these words, drops its earlier thinking and tries again.
-LOOSE_THINKING = "Invalid `signature` in `thinking` block"
-STREAMS = {
-    "/v1/chat/completions": wire.chat_events,
-    "/v1/responses": wire.responses_events,
-    "/v1/messages": wire.messages_events,
-}
 
 
-class Provider:
+class Provider(Upstream):
     def __init__(self, log: Path, binds_thinking: bool) -> None:
-        self.url = ""
-        self.faults: list[str] = []
-        self.usages: list[Usage] = []
+        super().__init__()
+        self.waived = [] if binds_thinking else [validity.thinking_keeps_its_prefix]
         self.last_text = ""
         self._log = log
-        self._binds_thinking = binds_thinking
-        self._prompts: list[list[str]] = []
-        self._script: Callable[[Json], Turn] | None = None
+        self._begin: Callable[[Json], Turn] | None = None
         self._turn: Turn | None = None
 
     def play(self, script: Callable[[Json], Turn]) -> None:
-        self._script, self._turn, self.last_text = script, None, ""
+        self._begin, self._turn, self.last_text = script, None, ""
 
-    def answer(self, path: str, headers: dict[str, str], body: Json) -> str:
+    def answer(self, request: Received) -> Raw:
+        if request.method != "POST" or not request.dialect:
+            return as_json({}, 426 if "upgrade" in request.headers else 404)
         with self._log.open("a") as log:
-            print(json.dumps({"path": path, "headers": headers, "body": body}), file=log)
-        self._check(path, headers, body)
-        reply = self._next(body) if shell_call(body, "") else Reply(text="A side request.")
-        self.last_text = reply.text if shell_call(body, "") else self.last_text
-        self.usages.append(self._usage(wire.prompt_parts(body)))
-        return "".join(STREAMS[path](body, reply, len(self.usages), self.usages[-1]))
+            print(json.dumps({"path": request.path, "headers": request.headers, "body": request.body}), file=log)
+        if KEY not in request.headers.get("authorization", "") + request.headers.get("x-api-key", ""):
+            return self.refuse("the agent's key did not arrive")
+        if fault := validity.fault(request, self.waived):
+            return self.refuse(fault)
+        try:
+            say = self._next(request.body) if shell_call(request.body, "") else Say("A side request.")
+        except ScriptError as error:
+            return self.refuse(str(error))
+        return encoded(request, self.reply(request, replace(say, thinking="Let me see." * _thinks(request))))
 
-    def _check(self, path: str, headers: dict[str, str], body: Json) -> None:
-        if KEY not in headers.get("authorization", "") + headers.get("x-api-key", ""):
-            raise ScriptError("the agent's key did not arrive")
-        if unpaired := wire.unpaired_calls(body):
-            raise ScriptError(f"calls and results do not pair: {sorted(unpaired)}")
-        if self._binds_thinking and path == "/v1/messages" and wire.has_loose_thinking(body):
-            raise ScriptError(LOOSE_THINKING)
-
-    def _next(self, body: Json) -> Reply:
-        assert self._script
+    def _next(self, body: Json) -> Say:
+        assert self._begin
         try:
             if self._turn:
-                return self._turn.send(body)
-            self._turn = self._script(body)
-            return next(self._turn)
+                say = self._turn.send(body)
+            else:
+                self._turn = self._begin(body)
+                say = next(self._turn)
         except StopIteration:
             raise ScriptError("a request came after the turn had ended") from None
-
-    def _usage(self, parts: list[str]) -> Usage:
-        def shared(earlier: list[str]) -> int:
-            pairs = takewhile(lambda pair: pair[0] == pair[1], zip(parts, earlier, strict=False))
-            return sum(len(part) for part, _ in pairs)
-
-        cached = max(map(shared, self._prompts), default=0)
-        self._prompts.append(parts)
-        return Usage(sum(map(len, parts)) // 4, cached // 4)
+        self.last_text = say.text
+        return say
 
 
-@contextmanager
-def serving(provider: Provider) -> Iterator[None]:
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def do_GET(self) -> None:
-            self._send(426 if self.headers["upgrade"] else 404, "application/json", "{}")
-
-        def do_POST(self) -> None:
-            path, content = urlsplit(self.path).path, self.rfile.read(int(self.headers["content-length"] or 0))
-            if path not in STREAMS:
-                return self._send(404, "application/json", "{}")
-            if self.headers["content-encoding"] == "zstd":
-                content = zstandard.ZstdDecompressor().decompressobj().decompress(content)
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            try:
-                return self._send(200, "text/event-stream", provider.answer(path, headers, json.loads(content)))
-            except ScriptError as error:
-                provider.faults.append(str(error))
-                refusal = {"type": "error", "error": {"type": "invalid_request_error", "message": str(error)}}
-                return self._send(400, "application/json", json.dumps(refusal))
-
-        def _send(self, status: int, kind: str, text: str) -> None:
-            self.send_response(status)
-            self.send_header("content-type", kind)
-            self.send_header("content-length", str(len(text.encode())))
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        provider.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
+def _thinks(request: Received) -> bool:
+    if request.dialect == "messages":
+        return request.body.get("thinking", {}).get("type") in ("adaptive", "enabled")
+    return request.dialect == "responses"

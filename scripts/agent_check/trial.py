@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
-from agent_check import model
-from agent_check.cases import QUIET, Case
-from agent_check.provider import LOOSE_THINKING, Provider
-from agent_check.wire import Json
+from scripts.agent_check import model
+from scripts.agent_check.cases import QUIET, Case
+from scripts.agent_check.model import Json
+from scripts.agent_check.provider import Provider
+from tests.support.validity import LOOSE_THINKING, reasoning_ids_keep_what_followed
 
 TRIMTAB = [sys.executable, "-m", "trimtab.proxy"]
 COMMAND_SECONDS = 900
@@ -47,6 +48,8 @@ class Trial:
             raise TrialError(f"{config} is not as it was")
         # Thinking that was signed behind a rewritten history cannot hold without the gateway. The agent must recover.
         self._expected_faults = {LOOSE_THINKING}
+        # A known fault: the agent keeps the reasoning that led to a recall, but never saw the recall that followed it.
+        self._provider.waived.append(reasoning_ids_keep_what_followed)
         self._turn([], "Say hello.", model.greeting)
 
     def _installed(self) -> None:

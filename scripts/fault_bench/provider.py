@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scripts.fault_bench.tally import Broken, Tally
-from tests.support import wire
-from tests.support.upstream import RESET, UNTIL_HANG_UP, Raw, Received, Upstream, error
+from tests.support import validity
+from tests.support.upstream import RESET, UNTIL_HANG_UP, Raw, Received, Upstream, as_json, encoded, error
 from tests.support.wire import Say
 
 ORDER_HEADER = "x-order"
@@ -41,7 +41,6 @@ class _Server(Upstream):
     def __init__(self, tally: Tally) -> None:
         super().__init__()
         self.tally = tally
-        self.port = self._server.server_port
         # A killed gateway resets its connections.
         self._server.handle_error = lambda request, address: None
 
@@ -58,7 +57,7 @@ class Provider(_Server):
         order.arrived = True
         if problem := invalidity(request, order):
             self.tally.fail(Broken.INVALID, f"{request.dialect}: {problem}")
-            return error(400, problem)
+            return self.refuse(problem)
         omits = "[trimtab omitted" in request.text
         if omits:
             self.tally.count("upstream requests with omissions")
@@ -69,10 +68,8 @@ class Provider(_Server):
         return self._spoiled(self._reply(request, order, order.say), order)
 
     def _reply(self, request: Received, order: Order, say: Say) -> Raw:
-        order.reply = wire.reply(request.dialect, say, request.blocks, *self._usage(request.blocks))
-        if request.body.get("stream"):
-            return Raw(wire.events(request.dialect, order.reply))
-        return Raw([json.dumps(order.reply).encode()], headers=JSON)
+        order.reply = self.reply(request, say)
+        return encoded(request, order.reply)
 
     def _spoiled(self, answer: Raw, order: Order) -> Raw:
         if order.fault is None:
@@ -126,12 +123,12 @@ class Models(_Server):
         else:
             schema = request.body["response_format"]["json_schema"]["schema"]
             body = {"choices": [{"message": {"content": json.dumps({name: [] for name in schema["properties"]})}}]}
-        return Raw([json.dumps(body).encode()], headers=JSON)
+        return as_json(body)
 
 
 def invalidity(request: Received, order: Order) -> str | None:
     try:
-        if problem := wire.fault(request.dialect, request.body):
+        if problem := validity.fault(request):
             return str(problem)
     except (ValueError, LookupError, TypeError) as failure:
         return f"unreadable: {failure!r}"

@@ -1,4 +1,7 @@
-"""A provider that does not read its requests. It says when each arrived, and streams as many events as asked."""
+"""A provider that does not read its requests. It says when each arrived, and streams as many events as asked.
+
+The tests' provider parses and checks each body, with a thread for each connection, which would swamp what is measured.
+"""
 
 import asyncio
 import json

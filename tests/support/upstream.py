@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support import wire
+import zstandard
+
+from tests.support import validity, wire
 from tests.support.wire import Say
 
 RESET = object()  # as a chunk: drop the connection here
@@ -27,9 +29,19 @@ class Raw:
     before: object = None  # waited for before the status line
 
 
+def as_json(value, status=200, **headers):
+    return Raw([json.dumps(value).encode()], status, {"content-type": "application/json", **headers})
+
+
 def error(status, message, **headers):
-    body = json.dumps({"error": {"message": message}}).encode()
-    return Raw([body], status, {"content-type": "application/json", **headers})
+    return as_json({"error": {"message": message}}, status, **headers)
+
+
+def encoded(request, body):
+    """A reply's body as the request asked for it: streamed or whole."""
+    if not request.body.get("stream"):
+        return as_json(body)
+    return Raw(wire.events(request.dialect, body, request.body.get("stream_options", {}).get("include_usage")))
 
 
 @dataclass
@@ -41,7 +53,8 @@ class Received:
 
     @cached_property
     def body(self):
-        return json.loads(self.raw)
+        packed = self.headers.get("content-encoding") == "zstd"
+        return json.loads(zstandard.ZstdDecompressor().decompressobj().decompress(self.raw) if packed else self.raw)
 
     @property
     def dialect(self):
@@ -72,11 +85,14 @@ class Upstream:
         self.default = Say("Done.")
         self.received = []
         self.faults = []
+        self.waived = []  # rules of validity that this model does not have
+        self.usages = []  # for each reply, the tokens of its prompt and how many of them were cached
         self.caches = True
         self.hung_up = threading.Semaphore(0)
         self._prefixes = set()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Bound", (_Handler,), {"upstream": self}))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     @property
@@ -93,13 +109,21 @@ class Upstream:
         answer = answer(request) if callable(answer) else answer
         if isinstance(answer, Raw):
             return answer
-        if fault := wire.fault(request.dialect, request.body):
-            self.faults.append(fault)
-            return error(400, fault)
-        body = wire.reply(request.dialect, answer, request.blocks, *self._usage(request.blocks))
-        if not request.body.get("stream"):
-            return Raw([json.dumps(body).encode()], headers={"content-type": "application/json"})
-        return Raw(wire.events(request.dialect, body, request.body.get("stream_options", {}).get("include_usage")))
+        if fault := validity.fault(request, self.waived):
+            return self.refuse(fault)
+        return encoded(request, self.reply(request, answer))
+
+    def refuse(self, fault):
+        self.faults.append(fault)
+        refusal = {"type": "invalid_request_error", "message": validity.WORDING.get(fault, fault)}
+        return as_json({"type": "error", "error": refusal}, 400)
+
+    def reply(self, request, say):
+        """The reply's body, whole. From now on the request's prompt is cached."""
+        usage = self._usage(request.blocks)
+        self.usages.append(usage)
+        body = wire.reply(request.dialect, say, request.blocks, *usage)
+        return body | {"model": request.body.get("model", body["model"])}
 
     def _usage(self, blocks):
         tokens = cached = link = 0
