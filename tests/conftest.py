@@ -1,8 +1,11 @@
+import gc
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import settings
 
+from tests.support import shortcuts
 from tests.support.agent import Agent
 from tests.support.gateway import Gateway
 from tests.support.offline import Offline
@@ -11,6 +14,33 @@ from tests.support.wire import DIALECTS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # What was imported stays, so the collector need not go through it again and again.
+    gc.freeze()
+
+
+def pytest_terminal_summary(terminalreporter):
+    """pytest's own summary has a line for each place that skips."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        shortcuts.shorten_uvicorns_pauses(monkeypatch)
+        shortcuts.share_tls_contexts(monkeypatch)
+        shortcuts.replay_migrations(monkeypatch)
+        yield
+
+
+@pytest.fixture
+def real_migrations(monkeypatch):
+    """For tests of migrating itself."""
+    monkeypatch.setattr("alembic.command.upgrade", shortcuts.real_upgrade)
 
 
 @pytest.fixture(autouse=True)

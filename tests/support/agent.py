@@ -4,9 +4,6 @@ import copy
 import json
 from itertools import count
 
-import anthropic
-import openai
-
 from tests.support import wire
 from tests.support.wire import Say
 
@@ -112,6 +109,10 @@ class Agent:
         return outputs
 
     def _through_sdk(self, body, stream):
+        # Imported here because they take seconds, and few tests need them.
+        import anthropic
+        import openai
+
         options = {"api_key": "sk-test", "max_retries": 0}
         if self.dialect == "messages":
             options = {"auth_token": "sk-test", "max_retries": 0}

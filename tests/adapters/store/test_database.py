@@ -13,6 +13,7 @@ from trimtab.adapters.store.database import Database, NewerSchemaError, StoreErr
 from trimtab.adapters.store.facts import read_facts, write_fact
 
 database_url = memory.database_url
+pytestmark = pytest.mark.usefixtures("real_migrations")
 
 
 @pytest.fixture
