@@ -41,7 +41,7 @@ class _Server(Upstream):
     def __init__(self, tally: Tally) -> None:
         super().__init__()
         self.tally = tally
-        # A killed gateway resets its connections.
+        # A killed gateway leaves half a request behind.
         self._server.handle_error = lambda request, address: None
 
 

@@ -109,18 +109,19 @@ class Agent:
         return outputs
 
     def _through_sdk(self, body, stream):
-        # Imported here because they take seconds, and few tests need them.
-        import anthropic
-        import openai
-
+        """An SDK takes seconds to import, and few tests need one."""
         options = {"api_key": "sk-test", "max_retries": 0}
         if self.dialect == "messages":
+            import anthropic
+
             options = {"auth_token": "sk-test", "max_retries": 0}
             with anthropic.Anthropic(base_url=self.gateway.url, **options) as client:
                 if not stream:
                     return client.messages.create(**body).model_dump(exclude_none=True)
                 with client.messages.stream(**body) as events:
                     return events.get_final_message().model_dump(exclude_none=True)
+        import openai
+
         with openai.OpenAI(base_url=f"{self.gateway.url}/v1", **options) as client:
             api = client.chat.completions if self.dialect == "chat" else client.responses
             if not stream:

@@ -10,7 +10,7 @@ from trimtab.adapters.models import ml_installed
 from trimtab.adapters.models.prose import load_prose_compressor
 from trimtab.policies.prose import ProseOptions
 
-needs_ml = pytest.mark.skipif(not ml_installed(), reason="needs the ml extra")
+needs_ml = pytest.mark.skipif(not ml_installed(), reason="needs the `ml` extra")
 
 
 @pytest.fixture(scope="module")

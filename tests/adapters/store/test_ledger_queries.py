@@ -16,7 +16,7 @@ def database(request, tmp_path):
     url = None
     if request.param == "postgresql":
         if not (server := os.environ.get("TEST_POSTGRES_URL")):
-            pytest.skip("needs PostgreSQL: run under scripts/with-postgres")
+            pytest.skip("TEST_POSTGRES_URL names no server")
         name, admin = f"test_{uuid4().hex}", Database(tmp_path, server)
         with admin.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             connection.exec_driver_sql(f"CREATE DATABASE {name}")
