@@ -19,7 +19,7 @@ from trimtab.proxy.gateway.request import Gateway
 from trimtab.proxy.identity import Caller, identify
 from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
-from trimtab.proxy.polling import Poll
+from trimtab.proxy.periodic import Poll
 from trimtab.proxy.reports import summary_json
 from trimtab.proxy.services import Services
 from trimtab.proxy.sweeper import Sweeper
@@ -108,4 +108,3 @@ async def _upkeep(services: Services, *polls: Poll) -> None:
         await asyncio.sleep(UPKEEP_SECONDS)
         for poll in polls:
             poll.start()
-        services.bookkeeper.retry()

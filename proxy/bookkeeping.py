@@ -3,18 +3,17 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
 from trimtab.adapters.dialects.reply import openai_usage
-from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.ledger import Ledger, Row
 from trimtab.policies.accounting import Usage, bill, plain_cost
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.metrics import Metrics
+from trimtab.proxy.periodic import Loop, Pause
 from trimtab.proxy.printable import printable
 
 MOST_UNWRITTEN_ROWS = 50_000
@@ -25,18 +24,23 @@ Observer = Callable[[Flight, Row], None]
 
 
 class Bookkeeper:
+    """Any thread may hand in a request or a helper's call, which only appends to a deque.
+
+    The ledger thread alone takes from it, makes rows, calls the observers and writes. Whoever hands in a request must
+    not change it afterwards. Observers are added before the first request.
+    """
+
     def __init__(self, ledger: Ledger, metrics: Metrics, run_id: str) -> None:
         self.observers: list[Observer] = []
         self._ledger, self._metrics, self._run_id = ledger, metrics, run_id
         self._waiting: deque[Flight | Row] = deque()
         self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN_ROWS)
         self._retry_at = 0.0
-        self._due = False
-        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._loop = Loop("ledger", self._work, Pause())
 
     def request(self, flight: Flight) -> None:
         self._waiting.append(flight)
-        self.retry()
+        self._wake()
 
     def helper(self, tenant: str, model: str, rules: Rules, purpose: str, reported: dict[str, Any]) -> None:
         row = Row(time.time(), model, tenant=tenant, run_id=self._run_id, purpose=purpose, price=rules.dollars)
@@ -45,21 +49,21 @@ class Bookkeeper:
             row.cost = plain_cost(usage, rules)
             row.savings = {"helper": -row.cost}
         self._waiting.append(row)
-        self.retry()
-
-    def retry(self) -> None:
-        """Write what is waiting. Rows stay in memory while the store is failing."""
-        if not self._due and (self._waiting or self._unwritten):
-            self._due = True
-            self._thread.submit(self._work)
+        self._wake()
 
     def close(self) -> None:
+        """Write what is left. The ledger thread has ended by then, so the caller takes its place."""
+        self._loop.stop()
+        self._loop.join()
         self._retry_at = 0.0
-        self._thread.submit(self._work)
-        self._thread.shutdown()
+        self._work()
 
-    def _work(self) -> None:
-        self._due = False
+    def _wake(self) -> None:
+        self._loop.start()
+        self._loop.wake()
+
+    def _work(self) -> Pause:
+        """Rows stay in memory while the store is failing."""
         booked = [self._waiting.popleft() for _ in range(len(self._waiting))]
         for entry in booked:
             try:
@@ -68,7 +72,7 @@ class Bookkeeper:
                 self._metrics.fail_open("ledger", error)
         self._write()
         # Under load, what arrives meanwhile shares one transaction.
-        time.sleep(BATCH_SECONDS)
+        return Pause(rest=BATCH_SECONDS, idle=max(0, self._retry_at - time.monotonic()) if self._unwritten else None)
 
     def _book(self, entry: Flight | Row) -> None:
         row = entry if isinstance(entry, Row) else request_row(entry, self._run_id)
@@ -83,7 +87,7 @@ class Bookkeeper:
             try:
                 self._ledger.append(self._unwritten)
                 self._unwritten.clear()
-            except StoreError as error:
+            except Exception as error:
                 self._retry_at = time.monotonic() + RETRY_SECONDS
                 self._metrics.fail_open("ledger", error)
 

@@ -10,8 +10,7 @@ from typing import Any, get_args
 
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.nested import merged
-from trimtab.adapters.store.database import Database, StoreError
-from trimtab.adapters.store.facts import read_facts, write_fact
+from trimtab.adapters.store.database import Database, StoreError, read_facts, write_fact
 from trimtab.policies.mode import Mode
 from trimtab.policies.provider import FormatRules, Rules, find_rules
 from trimtab.proxy.routing import refuse_loops

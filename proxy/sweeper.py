@@ -1,13 +1,13 @@
 """Keeps the store within its retention settings."""
 
 import logging
-import threading
 import time
 from itertools import chain
 
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.retention import claim_sweep, remove_conversations, remove_ledger_rows
 from trimtab.proxy.configuration import Configuration
+from trimtab.proxy.periodic import Loop, Pause
 
 SWEEP_SECONDS = 600
 FIRST_SWEEP_SECONDS = 5
@@ -18,15 +18,17 @@ logger = logging.getLogger("trimtab")
 
 
 class Sweeper:
+    """It sweeps in a thread of its own, and shares nothing but the store."""
+
     def __init__(self, database: Database, configuration: Configuration) -> None:
         self._database, self._configuration = database, configuration
-        self._stopping = threading.Event()
+        self._loop = Loop("retention", self._try_sweep, Pause(rest=FIRST_SWEEP_SECONDS))
 
     def start(self) -> None:
-        threading.Thread(target=self._work, name="retention", daemon=True).start()
+        self._loop.start()
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._loop.stop()
 
     def sweep(self, now: float) -> None:
         """Does nothing if any process on this store has swept lately."""
@@ -37,14 +39,12 @@ class Sweeper:
             remove_ledger_rows(self._database, now - kept.ledger_days * DAY, kept.ledger_rows),
             remove_conversations(self._database, now - kept.conversation_days * DAY, kept.conversation_bytes),
         ):
-            if self._stopping.wait(REST_SECONDS):
+            if not self._loop.rest(REST_SECONDS):
                 return
 
-    def _work(self) -> None:
-        pause = FIRST_SWEEP_SECONDS
-        while not self._stopping.wait(pause):
-            pause = SWEEP_SECONDS // 10
-            try:
-                self.sweep(time.time())
-            except StoreError as error:
-                logger.warning("old state was not removed, and this will be tried again: %s", error)
+    def _try_sweep(self) -> Pause:
+        try:
+            self.sweep(time.time())
+        except StoreError as error:
+            logger.warning("old state was not removed, and this will be tried again: %s", error)
+        return Pause(rest=SWEEP_SECONDS // 10)

@@ -32,7 +32,7 @@ from trimtab.adapters.store.database import Database
 from trimtab.policies.conversation import estimate_tokens
 from trimtab.policies.memory.model import MemoryTurn
 from trimtab.policies.memory.options import MemoryOptions
-from trimtab.proxy.memory.dense import BATCH, Dense
+from trimtab.proxy.memory.semantic import BATCH, SemanticSearch
 from trimtab.proxy.memory.service import Memory
 
 WORDS = re.findall(r"[A-Za-z]{2,}", " ".join(topics.values()))
@@ -62,15 +62,17 @@ def fill(memory: Memory, space: str, entries: int, state: Path) -> None:
     start = time.time() - 600 * entries
     roles = ("user", "assistant")
     memory.remember(space, [MemoryTurn(roles[n % 2], sentence(30), time=start + 600 * n) for n in range(entries)])
-    dense = Dense(memory.store, memory.options, state)
-    if dense.enabled:
+    semantic = SemanticSearch(memory.store, memory.options, state)
+    if semantic.enabled:
         (stored,) = memory.store.spaces([space])
         with memory.store.read([stored]) as reader:
             ids = reader.all_ids()
         vectors = numpy.random.default_rng(0).normal(size=(len(ids), DIMENSIONS))
         for at in range(0, len(ids), BATCH):
             with memory.store.write(stored) as writer:
-                writer.put_vectors(dense.name, dict(zip(ids[at : at + BATCH], vectors[at : at + BATCH], strict=True)))
+                writer.put_vectors(
+                    semantic.name, dict(zip(ids[at : at + BATCH], vectors[at : at + BATCH], strict=True))
+                )
 
 
 def search(options: argparse.Namespace, state: Path) -> None:

@@ -21,6 +21,8 @@ class Embedder(Protocol):
 
 
 class LocalEmbedder:
+    """Threads share the model without a lock: once it is built, they only read it."""
+
     def __init__(self, model: str) -> None:
         import torch
         from sentence_transformers import SentenceTransformer

@@ -15,7 +15,11 @@ OnUsage = Callable[[str, dict[str, Any]], None]
 
 
 class OpenAIHelper:
-    """Thread-safe. `on_usage(purpose, usage)` hears of each billed call, also when its answer is of no use."""
+    """`on_usage(purpose, usage)` hears of each billed call, also when its answer is of no use.
+
+    Any thread may ask, and `on_usage` runs in that thread. They all write `_takes_schemas` without a lock, since a
+    stale value costs only one refused call.
+    """
 
     def __init__(self, base_url: str, model: str, key: str | None, timeout: float, on_usage: OnUsage) -> None:
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})

@@ -11,7 +11,10 @@ logger = logging.getLogger(__name__)
 
 
 def load_prose_compressor(options: ProseOptions) -> Callable[[str], str | None]:
-    """A blocking function that gives the shorter text, or None. Its first long prose loads the model."""
+    """A blocking function that gives the shorter text, or None. Its first long prose loads the model.
+
+    Any thread may call it: they take turns at the model under one lock.
+    """
     lock = Lock()
 
     @cache
@@ -39,7 +42,7 @@ def load_prose_compressor(options: ProseOptions) -> Callable[[str], str | None]:
 
 
 def _load(options: ProseOptions) -> TokenScorer:
-    from trimtab.adapters.models.prose_scorers import Llmlingua2, SelfInformation
+    from trimtab.adapters.models.scorers import Llmlingua2, SelfInformation
 
     if options.method == "llmlingua2":
         return Llmlingua2(options.llmlingua2_model)

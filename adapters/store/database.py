@@ -1,4 +1,4 @@
-"""The connection to the SQL store, and its schema version."""
+"""The SQL store: the connection, the schema version, and the few named values that all its processes share."""
 
 import sqlite3
 import threading
@@ -23,6 +23,13 @@ _ENGINE_OPTIONS: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "ma
 _POSTGRES_TIMEOUTS = {"connect_timeout": 2, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 10_000}
 
 metadata = sql.MetaData()
+facts = sql.Table(
+    "facts",
+    metadata,
+    sql.Column("name", sql.String, primary_key=True),
+    sql.Column("value", sql.Text, nullable=False),
+)
+
 _creating = threading.Lock()
 _upgrading = threading.Lock()  # Alembic keeps its context in globals
 
@@ -36,7 +43,11 @@ class NewerSchemaError(StoreError):
 
 
 class Database:
-    """One schema and one set of queries, on SQLite in the state folder or on PostgreSQL by URL."""
+    """One schema and one set of queries, on SQLite in the state folder or on PostgreSQL by URL.
+
+    Any thread may open a transaction, and gets a connection of its own. They all write `_migrated` without a lock: a
+    stale value leads to one more `migrate`, which may run twice at once, or to one more failed transaction.
+    """
 
     def __init__(self, state_dir: Path, url: str | None = None) -> None:
         self._file = None if url else state_dir / FILE_NAME
@@ -172,3 +183,14 @@ def _configure_sqlite(connection: Any, _record: object) -> None:
 def _configure_postgres(connection: Any, _record: object) -> None:
     connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
     connection.commit()
+
+
+def read_facts(database: Database) -> dict[str, str]:
+    with database.transaction() as connection:
+        return {row.name: row.value for row in connection.execute(sql.select(facts))}
+
+
+def write_fact(database: Database, name: str, value: str) -> None:
+    insert = database.insert(facts).values(name=name, value=value)
+    with database.transaction() as connection:
+        connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))

@@ -1,14 +1,19 @@
-"""One row for each request and each call of the helper model."""
+"""One row for each request and each call of the helper model. The database works out their sums and pages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import sqlalchemy as sql
 
 from trimtab.adapters.store.database import Database, metadata
 
 TOKEN_KINDS = ("uncached", "cached", "written", "output")
+LATEST_MISSES = 5
+
+Record = dict[str, Any]
+Condition = sql.ColumnElement[bool]
 
 ledger = sql.Table(
     "ledger",
@@ -73,10 +78,6 @@ class Money:
     dollars: float = 0.0
     unpriced_tokens: float = 0.0  # cost in ordinary input tokens
 
-    def add(self, row: Row, cost: float) -> None:
-        self.dollars += row.dollars(cost)
-        self.unpriced_tokens += cost if row.price is None else 0
-
 
 @dataclass
 class Miss:
@@ -88,6 +89,8 @@ class Miss:
 
 @dataclass
 class Totals:
+    """What `trimtab report --json` prints. A field is filled from the sum of the same name in `_SUMS`, if any."""
+
     requests: int = 0
     failed: int = 0
     unmeasured: int = 0  # answered without usage, and so in no figure below
@@ -107,36 +110,57 @@ class Totals:
     miss_cost: Money = field(default_factory=Money)
     latest_misses: list[Miss] = field(default_factory=list)
 
-    def add(self, row: Row) -> None:
-        self.spent.add(row, row.cost)
-        if row.measured and row.price is None and row.model not in self.unpriced_models:
-            self.unpriced_models.append(row.model)
-        for name, saved in row.savings.items():
-            self.savings.setdefault(name, Money()).add(row, saved)
-        if row.purpose:
-            self.helper_calls += 1
-            self.helper.add(row, row.cost)
-            return
-        self.requests += 1
-        self.failed += row.status >= 400
-        self.unmeasured += row.status < 400 and not row.measured
-        self.reporting_cache += row.cached is not None
-        self.rewrites += row.rewrite is not None
-        self.recalls += row.recalls
-        self.fail_opens += row.fail_opens
-        for name in self.tokens:
-            self.tokens[name] += getattr(row, name) or 0
-        self.estimated_direct_tokens += row.direct_tokens
-        self.estimated_direct.add(row, row.direct_cost)
-        if row.miss:
-            miss = Miss(row.time, row.conversation, row.miss, Money())
-            for money in (miss.cost, self.miss_cost):
-                money.add(row, row.miss_cost)
-            self.miss_count += 1
-            self.latest_misses = [*self.latest_misses[-4:], miss]
+
+_row = ledger.c
+_is_request = _row.purpose == ""
+_is_miss = _row.miss != ""
+_SENT = _row.uncached + sql.func.coalesce(_row.cached, 0) + sql.func.coalesce(_row.written, 0)
+
+
+def _sum(name: str, value: Any, where: Condition = _is_request, kind: Any = sql.BigInteger) -> sql.Label[Any]:
+    return sql.cast(sql.func.coalesce(sql.func.sum(value).filter(where), 0), kind).label(name)
+
+
+def _count(name: str, where: Condition) -> sql.Label[int]:
+    return sql.func.count().filter(where).label(name)
+
+
+def _money(name: str, cost: Any, *where: Condition) -> list[sql.Label[Any]]:
+    """In dollars where the model has a price, and in input tokens where it has none."""
+    return [
+        _sum(f"{name}.dollars", cost * _row.price / 1e6, sql.and_(_row.price.is_not(None), *where), sql.Double),
+        _sum(f"{name}.unpriced_tokens", cost, sql.and_(_row.price.is_(None), *where), sql.Double),
+    ]
+
+
+_COSTS = [*_money("spent", _row.cost), *_money("estimated_direct", _row.direct_cost)]
+# One query gives the report and the inspector their figures.
+_SUMS = [
+    *_COSTS,
+    *_money("helper", _row.cost, ~_is_request),
+    *_money("miss_cost", _row.miss_cost, _is_miss),
+    *(_sum(f"tokens.{kind}", _row[kind]) for kind in TOKEN_KINDS),
+    _count("requests", _is_request),
+    _count("helper_calls", ~_is_request),
+    _count("failed", _is_request & (_row.status >= 400)),
+    _count("unmeasured", _is_request & (_row.status < 400) & ~_row.measured),
+    _count("reporting_cache", _is_request & _row.cached.is_not(None)),
+    _count("cache_unreported", _is_request & _row.measured & _row.cached.is_(None)),
+    _count("rewrites", _row.rewrite.is_not(None)),
+    _count("miss_count", _is_miss),
+    _sum("recalls", _row.recalls),
+    _sum("fail_opens", _row.fail_opens),
+    _sum("estimated_direct_tokens", _row.direct_tokens),
+    _sum("sent_tokens", _SENT),
+    _sum("reported_tokens", _SENT, _is_request & _row.cached.is_not(None)),
+    sql.func.min(_row.time).label("first"),
+    sql.func.max(_row.time).label("last"),
+]
 
 
 class Ledger:
+    """Any thread may call it. `equal` selects rows by column, such as `run_id` or `tenant`; None selects all."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -145,16 +169,121 @@ class Ledger:
             connection.execute(ledger.insert(), [vars(row) for row in rows])
 
     def rows(self, since: float = 0.0, **equal: str | None) -> Iterator[Row]:
-        """Oldest first. `equal` selects by column, such as `run_id` or `tenant`; None selects all."""
-        chosen = (ledger.c[name] == value for name, value in equal.items() if value is not None)
+        """Oldest first."""
         columns = (column for column in ledger.c if column.name != "id")
-        query = sql.select(*columns).where(ledger.c.time >= since, *chosen).order_by(ledger.c.id)
+        query = sql.select(*columns).where(*_conditions(since, equal)).order_by(ledger.c.id)
         with self._database.transaction() as connection:
             for row in connection.execute(query.execution_options(yield_per=1_000)).mappings():
                 yield Row(**{str(name): value for name, value in row.items()})
 
     def totals(self, since: float = 0.0, **equal: str | None) -> Totals:
-        totals = Totals()
-        for row in self.rows(since, **equal):
-            totals.add(row)
-        return totals
+        queries = LedgerQueries(self._database, since, **equal)
+        queries.ignore_later_rows()
+        lists = {
+            "savings": {record["cause"]: record["saved"] for record in queries.savings()},
+            "unpriced_models": queries.unpriced_models(),
+            "latest_misses": queries.latest_misses(),
+        }
+        return msgspec.convert(queries.sums() | lists, Totals)
+
+
+class LedgerQueries:
+    """Over the rows from `since` on that have the values in `equal`. Made for one answer, in one thread."""
+
+    def __init__(self, database: Database, since: float = 0.0, **equal: str | None) -> None:
+        self._database = database
+        self._sqlite = database.engine.name == "sqlite"
+        self._chosen = _conditions(since, equal)
+
+    def ignore_later_rows(self) -> None:
+        """So that several queries agree, while a gateway goes on writing."""
+        # With the `+ 0`, SQLite does not prefer the primary key to the index on time.
+        self._chosen.append(_row.id + 0 <= LedgerQueries(self._database).latest_id())
+
+    def latest_id(self) -> int:
+        return int(self._read(self._select(sql.func.max(_row.id).label("id")))[0]["id"] or 0)
+
+    def sums(self) -> Record:
+        return self._read(self._select(*_SUMS))[0]
+
+    def unpriced_models(self) -> list[str]:
+        """In the order of their first use."""
+        query = self._select(_row.model).where(_row.measured, _row.price.is_(None)).group_by(_row.model)
+        return [record["model"] for record in self._read(query.order_by(sql.func.min(_row.id)))]
+
+    def latest_misses(self) -> list[Record]:
+        """Oldest first, with the fields of `Miss`."""
+        latest = self._select(_row.id).where(_is_miss).order_by(_row.id.desc()).limit(LATEST_MISSES).correlate(None)
+        query = sql.select(_row.time, _row.conversation, _row.miss.label("cause"), *_money("cost", _row.miss_cost))
+        return self._read(query.where(_row.id.in_(latest)).group_by(_row.id).order_by(_row.id))
+
+    def savings(self) -> list[Record]:
+        """By pass or cause, in the order in which they first saved anything."""
+        each = sql.func.json_each if self._sqlite else sql.func.json_each_text
+        shares = each(_row.savings).table_valued("key", "value", joins_implicitly=True)
+        saved = _money("saved", sql.cast(shares.c.value, sql.Double))
+        query = self._select(shares.c.key.label("cause"), *saved).select_from(ledger.join(shares, sql.true()))
+        return self._read(query.group_by(shares.c.key).order_by(sql.func.min(_row.id), shares.c.key))
+
+    def timeline(self, start: float, step: float) -> list[Record]:
+        """Costs in slots of `step` seconds, numbered from `start`. Empty slots are left out."""
+        position = (_row.time - start) / step
+        # SQLite's cast rounds down and PostgreSQL's to the nearest; not every SQLite has floor().
+        slot = sql.cast(position if self._sqlite else sql.func.floor(position), sql.BigInteger).label("slot")
+        query = self._select(slot, _count("requests", _is_request), *_COSTS)
+        return self._read(query.group_by(sql.text("slot")).order_by(sql.text("slot")))
+
+    def conversations(self, limit: int, offset: int = 0) -> list[Record]:
+        """The most recently active first, each with the model and mode of its latest request."""
+        latest = sql.func.max(_row.id).label("latest")
+        named = self._select(_row.conversation).where(_row.conversation != "").group_by(_row.conversation)
+        page = self._read(named.add_columns(latest).order_by(latest.desc()).limit(limit).offset(offset))
+        sums = named.add_columns(*_SUMS).where(_row.conversation.in_([one["conversation"] for one in page]))
+        totals = {record["conversation"]: record for record in self._read(sums)}
+        ends = sql.select(_row.conversation, _row.model, _row.mode, _row.tenant)
+        ends = ends.where(_row.id.in_([one["latest"] for one in page])).order_by(_row.id.desc())
+        return [totals[record["conversation"]] | record for record in self._read(ends)]
+
+    def requests(self, first: int, limit: int) -> list[Record]:
+        """Oldest first, from the one with this number. Numbers start at 1."""
+        rows = self._read(self._select(ledger).order_by(_row.id).offset(first - 1).limit(limit))
+        return [row | {"number": number} for number, row in enumerate(rows, first)]
+
+    def misses(self, limit: int) -> list[Record]:
+        return self._events(_is_miss, limit)
+
+    def rewrites(self, limit: int) -> list[Record]:
+        return self._events(_row.rewrite.is_not(None), limit)
+
+    def _events(self, wanted: Condition, limit: int) -> list[Record]:
+        """Newest first. `billed_since` counts the requests with usage from each one on."""
+        numbered = self._select(
+            _row.id,
+            sql.func.row_number().over(order_by=_row.id).label("number"),
+            sql.func.count().filter(_row.measured).over(order_by=_row.id.desc()).label("billed_since"),
+        ).subquery()
+        query = sql.select(ledger, numbered.c.number, numbered.c.billed_since).join(numbered, numbered.c.id == _row.id)
+        return self._read(query.where(wanted).order_by(_row.id.desc()).limit(limit))
+
+    def _select(self, *columns: Any) -> sql.Select[Any]:
+        return sql.select(*columns).where(*self._chosen)
+
+    def _read(self, query: sql.Select[Any]) -> list[Record]:
+        with self._database.transaction() as connection:
+            result = connection.execute(query)
+            names = list(map(str, result.keys()))  # some are of a subclass, which msgspec refuses
+            return [_record(names, row) for row in result]
+
+
+def _conditions(since: float, equal: Mapping[str, str | None]) -> list[Condition]:
+    chosen = [_row[name] == value for name, value in equal.items() if value is not None]
+    return [_row.time >= since, *chosen] if since else chosen
+
+
+def _record(names: Sequence[str], values: Sequence[Any]) -> Record:
+    """Columns named `a.b` and `a.c` become one nested record."""
+    record: Record = {}
+    for name, value in zip(names, values, strict=True):
+        outer, _, inner = name.rpartition(".")
+        (record.setdefault(outer, {}) if outer else record)[inner] = value
+    return record

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import sqlalchemy as sql
 
-from trimtab.adapters.store.database import Database
+from trimtab.adapters.store.database import Database, facts
 from trimtab.adapters.store.decisions import decisions, exchanges
-from trimtab.adapters.store.facts import facts
 from trimtab.adapters.store.ledger import ledger
 
 SWEPT_FACT = "swept"

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from trimtab.policies.helper import HelperModel
-from trimtab.policies.memory.asking import ask, dated
-from trimtab.policies.memory.extraction import STATEMENT_CHARACTERS, Derived
+from trimtab.policies.memory.extraction import STATEMENT_CHARACTERS, Derived, ask, dated
 from trimtab.policies.memory.intake import entry_digest, one_line
 from trimtab.policies.memory.keywords import terms
 from trimtab.policies.memory.model import Entry
@@ -66,14 +65,18 @@ class Notes(BaseModel):
     notes: Annotated[list[Note], Field(json_schema_extra={"maxItems": 16})]
 
 
-class Verdict(BaseModel):
+class Comparison(BaseModel):
+    # A schema is part of the prompt, and takes these two names from the class. The prompt asks for a "verdict".
+    __qualname__ = "Verdict"
+    model_config = ConfigDict(title="Verdict")
+
     number: int
     verdict: Literal["distinct", "same", "conflict"]
     merged: str | None = None
 
 
 class Verdicts(BaseModel):
-    verdicts: Annotated[list[Verdict], Field(json_schema_extra={"maxItems": 10})]
+    verdicts: Annotated[list[Comparison], Field(json_schema_extra={"maxItems": 10})]
 
 
 def annotate(

@@ -66,8 +66,8 @@ def _parts(text: str) -> Iterator[str]:
     start = 0
     while len(text) - start > PART_CHARACTERS:
         limit = start + PART_CHARACTERS
-        found = ((text.rfind(mark, start + PART_CHARACTERS // 2, limit), mark) for mark in _BREAKS)
-        end = next((at + len(mark) for at, mark in found if at >= 0), limit)
+        found = ((text.rfind(gap, start + PART_CHARACTERS // 2, limit), gap) for gap in _BREAKS)
+        end = next((at + len(gap) for at, gap in found if at >= 0), limit)
         yield text[start:end]
         start = end
     yield text[start:]

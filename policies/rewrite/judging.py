@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from trimtab.policies.authors import request_of
 from trimtab.policies.conversation import Item
-from trimtab.policies.helper import HelperError, HelperModel
+from trimtab.policies.helper import HelperError, HelperModel, ask_for
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
 from trimtab.policies.rewrite.records import describe_work
@@ -64,12 +64,7 @@ def ask_model(model: HelperModel, described: Sequence[str], summarize: bool) -> 
     context, *turns = described
     material = json.dumps({"turn_before": context, "turns": dict(enumerate(turns, 1))}, ensure_ascii=False, indent=1)
     instructions = INSTRUCTIONS + SUMMARY_INSTRUCTION * summarize
-    try:
-        judged = _Answer.model_validate(
-            model.ask("tasks", instructions, material, _schema(len(turns), summarize))
-        ).turns
-    except ValidationError as error:
-        raise HelperError("the helper model's judgement does not fit the schema") from error
+    judged = ask_for(_Answer, model, "tasks", instructions, material, _schema(len(turns), summarize)).turns
     if [entry.turn for entry in judged] != list(range(1, len(turns) + 1)):
         raise HelperError("the helper model did not judge each turn once")
     return [_checked(entry, source, summarize) for entry, source in zip(judged, turns, strict=True)]

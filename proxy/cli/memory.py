@@ -22,11 +22,12 @@ from trimtab.policies.memory.model import Entry, Kind, MemoryTurn, Owner, Scope,
 from trimtab.policies.memory.options import Retriever
 from trimtab.proxy.cli.options import Command, with_settings
 from trimtab.proxy.identity import identify
-from trimtab.proxy.memory import transfer
-from trimtab.proxy.memory.dense import DenseError
-from trimtab.proxy.memory.schemas import MAX_ID, Filtered, described, explained
+from trimtab.proxy.memory import formats
+from trimtab.proxy.memory.formats import MAX_ID, Filtered, described
+from trimtab.proxy.memory.semantic import SemanticSearchError
 from trimtab.proxy.memory.service import Memory
 from trimtab.proxy.printable import printable
+from trimtab.proxy.route_errors import explained
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings
 
@@ -154,7 +155,7 @@ def forget(opened: Memory, ids: tuple[int, ...], everything: bool, yes: bool, sp
 @_space
 def export(opened: Memory, file: Path, space: str | None) -> None:
     """Write entries as JSON Lines to a new FILE, or to standard output."""
-    lines = transfer.export(opened.store, _scope(opened, space))
+    lines = formats.export(opened.store, _scope(opened, space))
     if file == Path("-"):
         sys.stdout.writelines(lines)
         return
@@ -173,12 +174,12 @@ def export(opened: Memory, file: Path, space: str | None) -> None:
 def import_entries(opened: Memory, file: TextIO, space: str | None) -> None:
     """Read new entries from an export, into the spaces that they came from or into that of --user."""
     try:
-        records = transfer.parse(file, None if space is None else _one_space(opened, space))
+        records = formats.parse(file, None if space is None else _one_space(opened, space))
     except UnicodeDecodeError as error:
         raise click.ClickException("the file is not UTF-8 text: save it as UTF-8") from error
-    except transfer.TransferError as error:
+    except formats.BadExportError as error:
         raise click.ClickException(f"{error}; nothing was imported") from error
-    click.echo(f"Imported {transfer.restore(opened.store, records)} of {_entries(len(records))}.")
+    click.echo(f"Imported {formats.restore(opened.store, records)} of {_entries(len(records))}.")
 
 
 @memory.command()
@@ -190,7 +191,7 @@ def consolidate(opened: Memory, space: str | None) -> None:
     before = sum(one.entries for one in opened.spaces(scope))
     try:
         opened.consolidate(scope)
-    except (HelperError, DenseError) as error:
+    except (HelperError, SemanticSearchError) as error:
         raise click.ClickException(f"{error}; the remaining work stays queued") from error
     click.echo(f"Consolidated. Derived {_entries(sum(one.entries for one in opened.spaces(scope)) - before)}.")
 

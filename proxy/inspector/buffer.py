@@ -1,29 +1,81 @@
-"""What the inspector knows beyond the ledger: recent text, in this process's memory alone and within a bound."""
+"""What the inspector knows beyond the ledger: recent text, in this process's memory alone and within a bound.
+
+It holds small copies of what the gateway changed. None of them refers to a request.
+"""
 
 import sys
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
+
+from cachetools import FIFOCache
 
 from trimtab.adapters.store.ledger import Row
-from trimtab.policies.conversation import Conversation, Item
-from trimtab.policies.decision import Decision
+from trimtab.policies.authors import request_of
+from trimtab.policies.conversation import Conversation, Item, Kind
+from trimtab.policies.decision import Cause, Decision, Edit, Fold
+from trimtab.policies.rewrite.tasks import Task
+from trimtab.policies.steps import call_of, split_turns
 from trimtab.policies.worksheet import Outcome
 from trimtab.proxy.gateway.flight import Flight
-from trimtab.proxy.inspector import excerpts
-from trimtab.proxy.inspector.excerpts import Change, TaskNote
 
 MOST_BYTES = 8_000_000
 OUTLINE_SHARE = 0.2  # kept apart, so that a flood of large results does not take the titles with it
 MOST_TASKS = 100
 # Of a history that this process has not seen before, only the end is looked at.
 CATCH_UP_ITEMS = 200
-_ENTRY_BYTES = 200  # what a mapping spends on each entry
+ENTRY_BYTES = 600  # what a cache spends on each entry and its key
+HEAD_CHARACTERS, TAIL_CHARACTERS = 8_000, 4_000
+LINE_CHARACTERS = 200
+OUTLINE_ITEMS = 60
+OPENING_ITEMS = 20
+EVICTED = "evicted"
 
-Value = TypeVar("Value")
+ChangeKey = tuple[Hashable, ...]  # it begins with the conversation
+
+_FOLDING = (Cause.KEEP_LAST, Cause.EVICTION, Cause.THINKING)
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    head: str
+    skipped: int = 0  # characters between the two
+    tail: str = ""
+
+    @classmethod
+    def of(cls, text: str) -> "Excerpt":
+        skipped = len(text) - HEAD_CHARACTERS - TAIL_CHARACTERS
+        return cls(text[:HEAD_CHARACTERS], skipped, text[-TAIL_CHARACTERS:]) if skipped > 0 else cls(text)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A shortened result, or a run of items and the note that stands for it."""
+
+    first: int
+    end: int
+    label: str
+    causes: tuple[str, ...]
+    folded: bool
+    recallable: bool
+    tokens_before: int
+    tokens_after: int
+    before: Excerpt
+    after: Excerpt
+
+
+@dataclass(frozen=True, slots=True)
+class TaskNote:
+    first: int
+    end: int
+    objective: str
+    state: str
+    detail: str
+    phase: bool
+    tokens: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,51 +85,28 @@ class Outline:
     tasks: tuple[TaskNote, ...] = ()
 
 
-class Shelf(Generic[Value]):
-    """A mapping that drops what was put longest ago once it holds too many bytes."""
+class TextBuffer:
+    """Two caches, each of which drops what was put longest ago once it holds too many bytes.
 
-    def __init__(self, most_bytes: float) -> None:
-        self._most_bytes, self._bytes = most_bytes, 0
-        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable) -> Value | None:
-        with self._lock:
-            return self._entries[key][0] if key in self._entries else None
-
-    def put(self, key: Hashable, value: Value, size: int) -> None:
-        with self._lock:
-            self._bytes += size - (self._entries.pop(key)[1] if key in self._entries else 0)
-            self._entries[key] = value, size
-            while self._bytes > self._most_bytes:
-                self._bytes -= self._entries.popitem(last=False)[1][1]
-
-    def size(self, key: Hashable) -> int:
-        with self._lock:
-            return self._entries[key][1]
-
-    def newest_first(self) -> list[tuple[Any, Value]]:
-        with self._lock:
-            return [(key, value) for key, (value, _) in reversed(self._entries.items())]
-
-
-class Buffer:
-    """One thread observes, and any may read."""
+    The ledger thread observes, and any thread may read. The caches are touched under one lock, and hold frozen values.
+    """
 
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self._outlines: Shelf[Outline] = Shelf(most_bytes * OUTLINE_SHARE)
-        self._changes: Shelf[Change] = Shelf(most_bytes * (1 - OUTLINE_SHARE))
+        self._outlines: FIFOCache[str, Outline] = FIFOCache(most_bytes * OUTLINE_SHARE, _entry_size)
+        self._changes: FIFOCache[ChangeKey, Change] = FIFOCache(most_bytes * (1 - OUTLINE_SHARE), _entry_size)
+        self._lock = threading.Lock()
 
     def outline(self, conversation: str) -> Outline:
-        return self._outlines.get(conversation) or Outline()
+        with self._lock:
+            return self._outlines.get(conversation) or Outline()
 
     def changes(self, conversation: str) -> dict[int, Change]:
         """Newest first, under numbers that every process gives alike. A later note replaces those that it covers."""
         found: dict[int, Change] = {}
         notes: list[Change] = []
-        for key, change in self._changes.newest_first():
-            if key[0] != conversation:
-                continue
+        with self._lock:
+            held = [(key, change) for key, change in self._changes.items() if key[0] == conversation]
+        for key, change in reversed(held):
             if change.folded:
                 if any(note.first <= change.first and change.end <= note.end for note in notes):
                     continue
@@ -89,21 +118,25 @@ class Buffer:
         if not flight.plan:
             return
         name, conversation, outcome = row.conversation, flight.plan.conversation, flight.plan.outcome
-        known = self._outlines.get(name)
-        outline = known or Outline(excerpts.title_of(conversation.items))
+        with self._lock:
+            known = self._outlines.get(name)
+        outline = known or Outline(title_of(conversation.items))
         for key, change in self._new_changes(name, conversation, outcome, outline.seen):
-            self._changes.put(key, change, _size((key, change)) + _ENTRY_BYTES)
+            self._put(self._changes, key, change)
         outline = replace(outline, seen=conversation.length)
         if outcome.tasks or outcome.rewrite:
             outline = replace(outline, tasks=_tasks(outline.tasks, conversation.items, outcome))
-        elif known:
-            self._outlines.put(name, outline, self._outlines.size(name))
-            return
-        self._outlines.put(name, outline, _size((name, outline)) + _ENTRY_BYTES)
+        self._put(self._outlines, name, outline)
+
+    def _put(self, cache: FIFOCache[Any, Any], key: Hashable, value: object) -> None:
+        # The cache raises ValueError for a value that is larger than all of it.
+        with self._lock, suppress(ValueError):
+            cache.pop(key, None)  # so that it is listed as the newest
+            cache[key] = value
 
     def _new_changes(
         self, name: str, conversation: Conversation, outcome: Outcome, seen: int
-    ) -> Iterator[tuple[Hashable, Change]]:
+    ) -> Iterator[tuple[ChangeKey, Change]]:
         """Outside a rewrite, only a request's new items can have changed."""
         items, decision = conversation.items, outcome.decision
         # A fork can be shorter than what was seen, and its newest results are new all the same.
@@ -112,22 +145,84 @@ class Buffer:
             start = min(start, max(outcome.rewrite.start, 0))
         for fold in decision.folds if outcome.rewrite or not seen else ():
             if fold.note >= start:
-                yield (name, fold.first), excerpts.folding(items, decision, fold)
+                yield (name, fold.first), folding(items, decision, fold)
         for at in range(start, conversation.length):
-            if (edit := decision.edits.get(at)) and excerpts.is_shortening(edit):
+            if (edit := decision.edits.get(at)) and is_shortening(edit):
                 key = name, at, edit.tokens, items[at].key
-                if self._changes.get(key) is None:
-                    yield key, excerpts.shortening(items, at, edit)
+                with self._lock:
+                    is_new = key not in self._changes
+                if is_new:
+                    yield key, shortening(items, at, edit)
+
+
+def title_of(items: Sequence[Item]) -> str:
+    turns = split_turns(items, range(min(len(items), OPENING_ITEMS)))
+    return _line(request_of(items, turns[0]).text) if turns else ""
+
+
+def is_shortening(edit: Edit) -> bool:
+    return edit.text is not None and edit.cause not in _FOLDING
+
+
+def shortening(items: Sequence[Item], at: int, edit: Edit) -> Change:
+    item = items[at]
+    call = call_of(items, at) if item.kind is Kind.RESULT else None
+    causes = tuple(name for name, _ in edit.passes) or (edit.cause.value,)
+    before, after = Excerpt.of(item.text), Excerpt.of(edit.text or "")
+    label = _described(call or item)
+    return Change(at, at + 1, label, causes, False, edit.omits, item.tokens, edit.tokens, before, after)
+
+
+def folding(items: Sequence[Item], decision: Decision, fold: Fold) -> Change:
+    span = range(fold.first, fold.end)
+    outline = [f"{items[at].kind}: {_described(items[at])}" for at in span[:OUTLINE_ITEMS]]
+    if rest := len(span[OUTLINE_ITEMS:]):
+        outline.append(f"and {rest:,} more")
+    left = list(_left(items, decision, span))
+    return Change(
+        fold.first,
+        fold.end,
+        f"Items {fold.first + 1:,} to {fold.end:,} of the history",
+        (Cause.EVICTION.value if fold.evicted else Cause.KEEP_LAST.value,),
+        True,
+        True,
+        sum(items[at].tokens for at in span),
+        sum(tokens for _, tokens in left),
+        Excerpt.of("\n".join(outline)),
+        Excerpt.of("\n".join(text for text, _ in left if text)),
+    )
+
+
+def task_note(items: Sequence[Item], task: Task) -> TaskNote:
+    tokens = sum(item.tokens for item in items[task.first : task.end])
+    detail = _line(task.open_question or task.summary or task.evidence)
+    return TaskNote(task.first, task.end, _line(task.objective), task.state.value, detail, task.phase, tokens)
+
+
+def _left(items: Sequence[Item], decision: Decision, span: range) -> Iterator[tuple[str, int]]:
+    for at in span:
+        edit = decision.edits.get(at)
+        yield (items[at].text, items[at].tokens) if edit is None else (edit.text or "", edit.tokens)
+        yield from ((addition.text, addition.tokens) for addition in decision.additions.get(at, ()))
+
+
+def _described(item: Item) -> str:
+    return _line(f"{item.name} {item.readable[: 4 * LINE_CHARACTERS]}")
+
+
+def _line(text: str) -> str:
+    line = " ".join(text[: 4 * LINE_CHARACTERS].split())
+    return line if len(line) <= LINE_CHARACTERS else f"{line[:LINE_CHARACTERS]}…"
 
 
 def _tasks(earlier: Sequence[TaskNote], items: Sequence[Item], outcome: Outcome) -> tuple[TaskNote, ...]:
     """The registry lists only what is still in the prompt, so evicted tasks are carried over."""
-    current = [excerpts.task_note(items, task) for task in outcome.tasks[-MOST_TASKS:]]
+    current = [task_note(items, task) for task in outcome.tasks[-MOST_TASKS:]]
     notes = {}
     for note in (*earlier, *current):
         gone = _has_left(note, outcome.decision)
         if gone or not current or note in current:
-            notes[note.first, note.phase] = replace(note, state=excerpts.EVICTED) if gone else note
+            notes[note.first, note.phase] = replace(note, state=EVICTED) if gone else note
     return tuple(notes[key] for key in sorted(notes)[-MOST_TASKS:])
 
 
@@ -135,6 +230,10 @@ def _has_left(note: TaskNote, decision: Decision) -> bool:
     return any(
         (fold.evicted or note.phase) and fold.first <= note.first and note.end <= fold.end for fold in decision.folds
     )
+
+
+def _entry_size(value: object) -> int:
+    return _size(value) + ENTRY_BYTES
 
 
 def _size(value: Any) -> int:

@@ -1,22 +1,25 @@
 """The inspector's routes. The page itself is public and holds no data; all that it asks for needs the token."""
 
-import json
+import mimetypes
 from collections.abc import Callable
-from functools import cache
-from importlib.resources import files
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.responses import FileResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.access import is_foreign
 from trimtab.proxy.inspector.access import Access
-from trimtab.proxy.inspector.buffer import Buffer
-from trimtab.proxy.memory.schemas import explained
+from trimtab.proxy.inspector.buffer import TextBuffer
+from trimtab.proxy.route_errors import ascii_json, error_response, json_errors
 from trimtab.proxy.services import Services
 
 VIEWS = {
@@ -28,7 +31,8 @@ VIEWS = {
     "memory": "GET",
     "forget": "POST",
 }
-MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+STATIC = Path(__file__).parent / "static"
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -41,93 +45,73 @@ HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-
-Handler = Callable[[Request], Response]
+OUTAGES: dict[type[Exception], Callable[[Any], str]] = {
+    StoreError: lambda error: f"The store is unavailable: {error}",
+    OSError: lambda error: f"The state folder is unusable: {error.strerror}",
+}
 
 
 def inspector_routes(services: Services) -> list[BaseRoute]:
-    inspector = _Inspector(services)
+    # StaticFiles goes by the system's table, which on Windows may call a script plain text. No browser would run it.
+    for suffix, media_type in MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
+    api = _Api(services)
+    guards = [Middleware(_OwnSiteOnly, services), json_errors(OUTAGES)]
+    route = partial(Route, middleware=guards)
     return [
-        Route("/trimtab", inspector.guarded(lambda request: Response(None, 308, {"location": "/trimtab/"}))),
-        Route("/trimtab/", inspector.guarded(lambda request: _static("index.html"))),
-        Route("/trimtab/static/{name}", inspector.guarded(lambda request: _static(request.path_params["name"]))),
-        Route("/trimtab/api/session", inspector.guarded(inspector.session), methods=["POST"]),
-        *(
-            Route(f"/trimtab/api/{name}", inspector.guarded(inspector.view(name)), methods=[method])
-            for name, method in VIEWS.items()
-        ),
+        route("/trimtab", lambda request: RedirectResponse("/trimtab/", 308)),
+        route("/trimtab/", lambda request: FileResponse(STATIC / "index.html")),
+        Mount("/trimtab/static", StaticFiles(directory=STATIC), middleware=guards),
+        route("/trimtab/api/session", api.session, methods=["POST"]),
+        *(route(f"/trimtab/api/{name}", partial(api.view, name), methods=[method]) for name, method in VIEWS.items()),
     ]
 
 
-class _Inspector:
+class _Api:
+    """Starlette runs the methods in its threads, so they may block."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._access = Access(services.configuration.settings.state_dir)
-        self._buffer = Buffer()
+        self._buffer = TextBuffer()
         services.bookkeeper.observers.append(self._buffer.observe)
-
-    def guarded(self, handle: Handler) -> Handler:
-        """Starlette runs the result in a thread, so handlers may block."""
-
-        def endpoint(request: Request) -> Response:
-            try:
-                self._check_addresses(request)
-                response = handle(request)
-            except HTTPException as error:
-                response = _error(error.status_code, error.detail)
-            except ValidationError as error:
-                response = _error(400, explained(error))
-            except StoreError as error:
-                response = _error(503, f"The store is unavailable: {error}")
-            except OSError as error:
-                response = _error(503, f"The state folder is unusable: {error.strerror}")
-            response.headers.update(HEADERS)
-            return response
-
-        return endpoint
 
     def session(self, request: Request) -> Response:
         if not (token := self._access.redeem(request.headers.get("x-trimtab-ticket", ""))):
             raise HTTPException(401, "This link was used before, or has expired.")
-        return _json({"token": token})
+        return ascii_json({"token": token})
 
-    def view(self, name: str) -> Handler:
-        def handle(request: Request) -> Response:
-            if not self._access.admits(request.headers.get("x-trimtab-token", "")):
-                raise HTTPException(401, "This needs the inspector's token.")
-            # Imported here because most gateways are never looked at.
-            from trimtab.proxy.inspector.views import PageQuery, Views
+    def view(self, name: str, request: Request) -> Response:
+        if not self._access.admits(request.headers.get("x-trimtab-token", "")):
+            raise HTTPException(401, "This needs the inspector's token.")
+        # Imported here because most gateways are never looked at.
+        from trimtab.proxy.inspector.views import PageQuery, Views
 
-            views = Views(self._services, self._buffer)
-            return _json(getattr(views, name)(PageQuery.model_validate(dict(request.query_params))))
+        views = Views(self._services, self._buffer)
+        return ascii_json(getattr(views, name)(PageQuery.model_validate(dict(request.query_params))))
 
-        return handle
 
-    def _check_addresses(self, request: Request) -> None:
+class _OwnSiteOnly:
+    """Refuses other sites, and puts the security headers on every answer."""
+
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app, self._configuration = app, services.configuration
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_secured(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        refusal = self._refusal(Headers(scope=scope))
+        app = error_response(403, refusal) if refusal else self._app
+        await app(scope, receive, send_secured)
+
+    def _refusal(self, headers: Headers) -> str | None:
         """Stricter than the rest of the gateway: a page on another port of this machine is another site."""
-        host = request.headers.get("host", "").lower()
-        if is_foreign({"host": host}, self._services.configuration.settings):
-            raise HTTPException(403, "The inspector does not answer under this host name: see `allowed_hosts`.")
-        if request.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            raise HTTPException(403, "The inspector does not answer other sites.")
-
-
-@cache
-def _static_files() -> dict[str, bytes]:
-    folder = files("trimtab.proxy.inspector.static")
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name.rpartition(".")[2] in MEDIA_TYPES}
-
-
-def _static(name: str) -> Response:
-    if name not in _static_files():
-        raise HTTPException(404, "There is no such file.")
-    return Response(_static_files()[name], media_type=MEDIA_TYPES[name.rpartition(".")[2]])
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    # As ASCII, since conversations may hold halves of surrogate pairs.
-    return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")
-
-
-def _error(status: int, message: str) -> Response:
-    return _json({"error": {"message": message, "type": "trimtab_error"}}, status)
+        host = headers.get("host", "").lower()
+        if is_foreign({"host": host}, self._configuration.settings):
+            return "The inspector does not answer under this host name: see `allowed_hosts`."
+        if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
+            return "The inspector does not answer other sites."
+        return None

@@ -7,15 +7,14 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from trimtab.adapters.store.ledger_queries import LedgerQueries, Record
+from trimtab.adapters.store.ledger import LedgerQueries, Record
 from trimtab.policies.memory.model import Owner, Scope
 from trimtab.policies.redaction import redact
-from trimtab.proxy.inspector.buffer import Buffer
-from trimtab.proxy.inspector.excerpts import Change, Excerpt
-from trimtab.proxy.memory.schemas import described
+from trimtab.proxy.inspector.buffer import Change, Excerpt, TextBuffer
+from trimtab.proxy.memory.formats import described
 from trimtab.proxy.services import Services
 
-CONVERSATIONS, REQUESTS, EVENTS, ENTRIES = 25, 200, 200, 30  # to a page
+CONVERSATIONS, REQUESTS, EVENTS, ENTRIES, MODELS = 25, 200, 200, 30, 20  # to a page
 MOST_SLOTS = 90
 DAY = 86_400
 STEPS = (1, 5, 15, 60, 300, 900, 3_600, 3 * 3_600, 12 * 3_600, DAY, 7 * DAY, 28 * DAY, 364 * DAY)
@@ -38,7 +37,7 @@ class PageQuery(BaseModel):
 
 
 class Views:
-    def __init__(self, services: Services, buffer: Buffer) -> None:
+    def __init__(self, services: Services, buffer: TextBuffer) -> None:
         self._services, self._buffer = services, buffer
 
     def pulse(self, query: PageQuery) -> Record:
@@ -47,12 +46,12 @@ class Views:
 
     def overview(self, query: PageQuery) -> Record:
         ledger = LedgerQueries(self._services.database, time.time() - query.days * DAY if query.days else 0)
-        totals = ledger.totals()
+        totals = ledger.sums()
         listed = ledger.conversations(CONVERSATIONS + 1, query.page * CONVERSATIONS)
         return {
             "totals": totals,
             "savings": ledger.savings(),
-            "unpriced_models": ledger.unpriced_models(),
+            "unpriced_models": sorted(ledger.unpriced_models())[:MODELS],
             "timeline": _timeline(ledger, totals, query.utc_offset) if totals["first"] else None,
             "conversations": [self._titled(record) for record in listed[:CONVERSATIONS]],
             "more": len(listed) > CONVERSATIONS,
@@ -69,7 +68,7 @@ class Views:
         return {
             "totals": self._titled(found[0]),
             "savings": ledger.savings(),
-            "unpriced_models": ledger.unpriced_models(),
+            "unpriced_models": sorted(ledger.unpriced_models())[:MODELS],
             "requests": ledger.requests(first, last - first + 1),
             "misses": ledger.misses(EVENTS),
             "rewrites": [self._with_gain(row) for row in ledger.rewrites(EVENTS)],

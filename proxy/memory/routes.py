@@ -4,9 +4,9 @@ import io
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, model_validator
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,24 +15,69 @@ from starlette.routing import Route
 
 from trimtab.adapters.store.database import StoreError
 from trimtab.policies.helper import HelperError
-from trimtab.proxy.memory import transfer
-from trimtab.proxy.memory.dense import DenseError
-from trimtab.proxy.memory.schemas import MAX_ID, AddRequest, Body, ForgetRequest, Page, Question, described, explained
+from trimtab.policies.memory.model import MemoryTurn, Role
+from trimtab.policies.memory.options import Retriever
+from trimtab.proxy.identity import Caller
+from trimtab.proxy.memory import formats
+from trimtab.proxy.memory.formats import MAX_ID, Body, EntryId, Filtered, Moment, Name, described
+from trimtab.proxy.memory.semantic import SemanticSearchError
 from trimtab.proxy.memory.service import Memory
+from trimtab.proxy.route_errors import json_errors
 
+MAX_MESSAGES = 1_000
 MAX_BODY_BYTES = 2 << 20
 MAX_IMPORT_BYTES = 64 << 20
 JSON = "application/json"
 JSON_LINES = "application/x-ndjson"
 
 
-class Caller(Protocol):
+class TextPart(BaseModel):
+    type: Literal["text", "input_text", "output_text"]
+    text: str
+
+
+class PostedMessage(BaseModel):
+    """A chat message. Further fields, such as its tool calls, are ignored."""
+
+    role: Role | Literal["system", "developer"]
+    content: str | list[TextPart] | None
+    name: Name | None = None
+    time: Moment | None = None
+
+
+class AddRequest(Body):
+    messages: list[PostedMessage] = Field(max_length=MAX_MESSAGES)
+
     @property
-    def space(self) -> str | None: ...
-    @property
-    def tenant(self) -> str: ...
-    @property
-    def label(self) -> str: ...
+    def turns(self) -> list[MemoryTurn]:
+        """Instructions to a model are not something that happened."""
+        return [
+            MemoryTurn(one.role, _text(one.content), one.name or "", one.time.timestamp() if one.time else None)
+            for one in self.messages
+            if one.role != "system" and one.role != "developer"
+        ]
+
+
+class Question(Filtered):
+    query: str
+    max_tokens: int = Field(1_000, ge=0, le=100_000)
+    retriever: Retriever | None = None
+
+
+class Page(Filtered):
+    limit: int = Field(50, ge=1, le=1_000)
+    before: int | None = Field(None, ge=1, le=MAX_ID)
+
+
+class ForgetRequest(Body):
+    ids: list[EntryId] | None = Field(None, max_length=10_000)
+    all: Literal[True] | None = None
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> "ForgetRequest":
+        if (self.ids is None) == (self.all is None):
+            raise ValueError('give either "ids" or "all": true')
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,23 +96,18 @@ class _Call:
 
 
 def memory_routes(memory: Memory, identify: Callable[[Request], Awaitable[Caller]]) -> list[Route]:
+    errors = json_errors({StoreError: lambda error: "the memory store is unavailable"})
+
     def route(method: str, path: str, handle: Callable[[_Call], Any]) -> Route:
         async def endpoint(request: Request) -> Response:
             caller = await identify(request)
-            try:
-                if not caller.space:
-                    raise HTTPException(400, "memory belongs to a user: name one in the X-Trimtab-User header")
-                body = await _body(request, handle is _import) if method == "POST" else b""
-                answer = await run_in_threadpool(handle, _Call(memory, caller.space, caller, request, body))
-            except HTTPException as error:
-                return _error(error.status_code, error.detail)
-            except ValidationError as error:
-                return _error(400, explained(error))
-            except StoreError:
-                return _error(503, "the memory store is unavailable")
+            if not caller.space:
+                raise HTTPException(400, "memory belongs to a user: name one in the X-Trimtab-User header")
+            body = await _body(request, handle is _import) if method == "POST" else b""
+            answer = await run_in_threadpool(handle, _Call(memory, caller.space, caller, request, body))
             return answer if isinstance(answer, Response) else JSONResponse(answer)
 
-        return Route(f"/trimtab/memory/{path}", endpoint, methods=[method])
+        return Route(f"/trimtab/memory/{path}", endpoint, methods=[method], middleware=[errors])
 
     return [
         route("POST", "add", _add),
@@ -111,18 +151,18 @@ def _forget(call: _Call) -> Any:
 
 
 def _export(call: _Call) -> Any:
-    return StreamingResponse(transfer.export(call.memory.store, [call.space], with_spaces=False), media_type=JSON_LINES)
+    return StreamingResponse(formats.export(call.memory.store, [call.space], with_spaces=False), media_type=JSON_LINES)
 
 
 def _import(call: _Call) -> Any:
     try:
-        records = transfer.parse(io.TextIOWrapper(io.BytesIO(call.body), "utf-8-sig"), call.space)
+        records = formats.parse(io.TextIOWrapper(io.BytesIO(call.body), "utf-8-sig"), call.space)
     except UnicodeDecodeError as error:
         raise HTTPException(400, "the body is not UTF-8 text") from error
-    except transfer.TransferError as error:
+    except formats.BadExportError as error:
         raise HTTPException(400, str(error)) from error
     call.memory.store.open_space(call.space, call.caller.tenant, call.caller.label)
-    return {"imported": transfer.restore(call.memory.store, records)}
+    return {"imported": formats.restore(call.memory.store, records)}
 
 
 def _consolidate(call: _Call) -> Any:
@@ -131,7 +171,7 @@ def _consolidate(call: _Call) -> Any:
         call.memory.consolidate([call.space])
     except HelperError as error:
         raise HTTPException(502, f"{error}; the work stays queued") from error
-    except DenseError as error:
+    except SemanticSearchError as error:
         raise HTTPException(502, "the embedder or the vector index failed; the work stays queued") from error
     return {"entries": sum(space.entries for space in call.memory.spaces([call.space]))}
 
@@ -149,5 +189,5 @@ async def _body(request: Request, is_import: bool) -> bytes:
     return bytes(body)
 
 
-def _error(status: int, message: str) -> Response:
-    return JSONResponse({"error": {"message": message, "type": "trimtab_error"}}, status)
+def _text(content: str | list[TextPart] | None) -> str:
+    return "\n".join(part.text for part in content) if isinstance(content, list) else content or ""

@@ -3,9 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from trimtab.adapters.memory.reader import MemoryReader, StoredSpace
-from trimtab.adapters.memory.store import Store
-from trimtab.policies.memory import cues, ranking
+from trimtab.adapters.memory.store import MemoryReader, MemoryStore, StoredSpace
+from trimtab.policies.memory import ranking
 from trimtab.policies.memory.block import without_blocks
 from trimtab.policies.memory.evolution import Neighbour
 from trimtab.policies.memory.intake import storable
@@ -14,7 +13,7 @@ from trimtab.policies.memory.model import ANY, Entry, Filters, Hit
 from trimtab.policies.memory.options import MemoryOptions, Retriever
 from trimtab.policies.memory.ranking import Candidate, Query
 from trimtab.policies.memory.segmentation import cosine
-from trimtab.proxy.memory.dense import Dense
+from trimtab.proxy.memory.semantic import SemanticSearch
 
 QUERY_CHARACTERS = 8_000
 EMBEDDED_CHARACTERS = 1_000
@@ -24,9 +23,9 @@ WITH_LINKS = 5
 
 
 class Search:
-    def __init__(self, store: Store, dense: Dense, options: MemoryOptions) -> None:
+    def __init__(self, store: MemoryStore, semantic: SemanticSearch, options: MemoryOptions) -> None:
         self._store = store
-        self._dense = dense
+        self._semantic = semantic
         self._options = options
 
     def find(
@@ -48,11 +47,11 @@ class Search:
             rarities, matching = _by_keywords(reader, ranking.query_terms(text), limit)
             candidates = reader.candidates(matching)
         subject = ranking.without_speakers(_ends(text, EMBEDDED_CHARACTERS), candidates)
-        found = None if retriever == "bm25" else self._dense.search(spaces, subject, filters, limit, wait=not strict)
+        found = None if retriever == "bm25" else self._semantic.search(spaces, subject, filters, limit, wait=not strict)
         if retriever == "embedding" and found is not None:
             rarities, matching, candidates = {}, [], []
         cosines = found or {}
-        query = Query(text, rarities, cues.spans(text, time.time()))
+        query = Query(text, rarities, ranking.spans(text, time.time()))
         with self._store.read(spaces, filters) as reader:
             candidates += reader.candidates({*cosines, *reader.during(query.spans, 2 * limit)}.difference(matching))
             candidates += _around(reader, candidates, {*matching[: limit // 4], *list(cosines)[: limit // 4]})
@@ -65,13 +64,13 @@ class Search:
     def neighbours(self, space: StoredSpace, entry: Entry, filters: Filters, limit: int) -> list[Neighbour]:
         """The current entries that are most like this one, nearest first."""
         own = set(terms(entry.text))
-        vector = self._dense.vectors(space, [entry.id]).get(entry.id)
-        cosines = (vector and self._dense.search([space], vector, filters, 2 * limit)) or {}
+        vector = self._semantic.vectors(space, [entry.id]).get(entry.id)
+        cosines = (vector and self._semantic.search([space], vector, filters, 2 * limit)) or {}
         with self._store.read([space], filters) as reader:
             _, matching = _by_keywords(reader, ranking.query_terms(entry.text), 2 * limit)
             others = [one for one in reader.get({*matching, *cosines} - {entry.id}) if not one.is_history]
             if vector:
-                rest = reader.vectors(self._dense.name, set(matching) - cosines.keys())
+                rest = reader.vectors(self._semantic.name, set(matching) - cosines.keys())
                 cosines |= {other: cosine(vector, theirs) for other, theirs in rest.items()}
         found = [Neighbour(one, cosines.get(one.id), overlap(own, set(terms(one.text)))) for one in others]
         return sorted(found, key=lambda one: -one.overlap - (one.cosine or 0))[:limit]

@@ -8,10 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from trimtab.adapters.memory.queue import Queue, Stage
-from trimtab.adapters.memory.reader import StoredSpace
-from trimtab.adapters.memory.store import Store
-from trimtab.adapters.memory.writer import analysed
+from trimtab.adapters.memory.jobs import JobQueue, Stage
+from trimtab.adapters.memory.store import MemoryStore, StoredSpace, analysed
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.policies.conversation import CountTokens
 from trimtab.policies.helper import HelperModel
@@ -20,10 +18,9 @@ from trimtab.policies.memory.intake import entries_of, entry_digest, one_line
 from trimtab.policies.memory.model import ANY, Detail, Entry, Filters, Hit, MemoryTurn, Recollection, Scope, Space
 from trimtab.policies.memory.options import MemoryOptions, Retriever
 from trimtab.policies.memory.segmentation import worth_extracting
-from trimtab.proxy.memory.dense import Dense
 from trimtab.proxy.memory.search import Search
-from trimtab.proxy.memory.stages import Stages
-from trimtab.proxy.memory.worker import POLL_SECONDS, Worker
+from trimtab.proxy.memory.semantic import SemanticSearch
+from trimtab.proxy.memory.worker import POLL_SECONDS, Stages, Worker
 
 # Entries to a transaction: SQLite has one writer, and requests wait for it.
 WRITTEN_AT_ONCE = 100
@@ -34,7 +31,10 @@ HEAD_START_SECONDS = 60
 
 
 class Memory:
-    """Every method blocks and is thread-safe. A failure of the SQL store surfaces as StoreError."""
+    """Every method blocks. A failure of the SQL store surfaces as StoreError.
+
+    Any thread may call it. They all count `_hits`, under a lock; only the worker's quick lane touches `_chores_done`.
+    """
 
     def __init__(
         self,
@@ -45,11 +45,11 @@ class Memory:
         count: CountTokens,
     ) -> None:
         self.options = options
-        self.store = Store(database)
-        self._queue = Queue(database)
-        self._dense = Dense(self.store, options, state_dir / "vectors")
-        self._search = Search(self.store, self._dense, options)
-        stages = Stages(self.store, self._queue, self._dense, options, helper_for, count)
+        self.store = MemoryStore(database)
+        self._queue = JobQueue(database)
+        self._semantic = SemanticSearch(self.store, options, state_dir / "vectors")
+        self._search = Search(self.store, self._semantic, options)
+        stages = Stages(self.store, self._queue, self._semantic, options, helper_for, count)
         self._worker = Worker(self._queue, stages, self._do_chores)
         self._has_helper = helper_for is not None
         self._count = count
@@ -65,7 +65,7 @@ class Memory:
         self._worker.stop()
         with suppress(StoreError):
             self._save_hits()
-        self._dense.close()
+        self._semantic.close()
 
     def remember(
         self, space: str, turns: Sequence[MemoryTurn], *, tenant: str = "", label: str = "", task: str | None = None
@@ -86,7 +86,7 @@ class Memory:
         parts = list(entries_of(turns, time.time()))
         added = self._write(stored, parts, by_request=True)
         ids = self._ids_of(stored, [entry for turn in parts for entry in turn])
-        complete = not self._dense.enabled or len(self._dense.vectors(stored, ids)) == len(ids)
+        complete = not self._semantic.enabled or len(self._semantic.vectors(stored, ids)) == len(ids)
         self._worker.wake()
         return added, complete
 
@@ -165,7 +165,7 @@ class Memory:
     def backlog(self, scope: Scope) -> dict[Stage, int]:
         """The number of jobs that wait for each stage."""
         waiting = self._queue.backlog(space.id for space in self.store.spaces(scope))
-        return {stage: jobs for stage, jobs in waiting.items() if stage != "embed" or self._dense.enabled}
+        return {stage: jobs for stage, jobs in waiting.items() if stage != "embed" or self._semantic.enabled}
 
     def _write(self, space: StoredSpace, turns: Sequence[Sequence[Entry]], by_request: bool) -> list[Entry]:
         extractable = {entry.digest for parts in turns for entry in worth_extracting(parts)}
@@ -191,7 +191,7 @@ class Memory:
             with self.store.write(space) as writer:
                 removed += writer.forget(ids[start : start + WRITTEN_AT_ONCE])
         if removed:
-            self._dense.erase(space, removed)
+            self._semantic.erase(space, removed)
         return len(removed)
 
     def _ids_of(self, space: StoredSpace, entries: Sequence[Entry]) -> list[int]:
@@ -215,13 +215,13 @@ class Memory:
             self._adopt_embedder()
         self._save_hits()
         # Other processes' clocks and transactions may lag.
-        self._dense.refresh(last - POLL_SECONDS)
+        self._semantic.refresh(last - POLL_SECONDS)
         self._chores_done = now
 
     def _adopt_embedder(self) -> None:
-        for space in self.store.embedded_otherwise(self._dense.name) if self._dense.enabled else ():
+        for space in self.store.embedded_otherwise(self._semantic.name) if self._semantic.enabled else ():
             with self.store.write(space) as writer:
-                writer.adopt(self._dense.name)
+                writer.adopt(self._semantic.name)
 
     def _save_hits(self) -> None:
         """Counted in memory first, so that a search never waits for a write."""

@@ -4,8 +4,10 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.agent import Agent, output
+from tests.support.gateway import eventually
 from tests.support.upstream import Raw
 from tests.support.wire import Say
+from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.cli import main
 
 
@@ -103,6 +105,25 @@ def test_a_model_without_a_price_is_not_reported_in_dollars(start, upstream, tmp
         Agent(gateway, upstream, "chat", model=model).user("Hi").send()
     assert [row.price for row in gateway.rows(2)] == [None, 2]
     assert "No price is known for mystery" in report(tmp_path)
+
+
+@pytest.mark.parametrize("closing", [False, True])
+def test_a_row_that_the_store_refused_is_written_later_without_another_request(gateway, upstream, monkeypatch, closing):
+    monkeypatch.setattr("trimtab.proxy.bookkeeping.RETRY_SECONDS", 3_600 if closing else 0.01)
+    ledger, failures = gateway.services.ledger, [StoreError("locked")]
+    append = ledger.append
+
+    def fail_once(rows):
+        if failures:
+            raise failures.pop()
+        append(rows)
+
+    monkeypatch.setattr(ledger, "append", fail_once)
+    Agent(gateway, upstream, "chat").user("Hi").send()
+    eventually(lambda: not failures)
+    if closing:
+        gateway.close()
+    assert len(gateway.rows(1)) == 1
 
 
 def test_an_empty_report_says_what_to_do(tmp_path):

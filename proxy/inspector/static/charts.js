@@ -60,7 +60,7 @@ function layersOf(row) {
   return row.cached === null ? { unreported: fresh, removed } : { cached: row.cached, uncached: fresh, removed };
 }
 
-const MARKS = {
+const EVENTS = {
   rewrite: { name: "Rewrite", on: (row) => row.rewrite, shape: "M0,-5.5L5.5,0L0,5.5L-5.5,0Z" },
   recall: { name: "Recall", on: (row) => row.recalls, shape: "M-4.5,0a4.5,4.5 0 1 0 9,0a4.5,4.5 0 1 0 -9,0" },
   miss: { name: "Cache miss", on: (row) => row.miss, shape: "M0,-5L5.5,4.5H-5.5Z" },
@@ -75,7 +75,7 @@ export function requestLegend(rows) {
     "ul",
     { class: "legend" },
     layers.map(([kind, name]) => key(name, swatch(kind))),
-    Object.entries(MARKS).map(([kind, { name, shape }]) => key(name, svg("path", { class: kind, d: shape }))),
+    Object.entries(EVENTS).map(([kind, { name, shape }]) => key(name, svg("path", { class: kind, d: shape }))),
   );
 }
 
@@ -100,8 +100,8 @@ function column(row, at, { x, y }) {
     top += tokens;
     return tokens > 0 && svg("rect", { class: kind, x: middle - width / 2, y: y(top), width, height: base - y(top) });
   });
-  const marks = Object.entries(MARKS)
-    .filter(([, mark]) => mark.on(row))
+  const symbols = Object.entries(EVENTS)
+    .filter(([, event]) => event.on(row))
     .map(([kind, { shape }], above) =>
       svg("path", {
         class: kind,
@@ -109,7 +109,7 @@ function column(row, at, { x, y }) {
         transform: `translate(${middle},${Math.max(y(top) - 10, 6 + 12 * above) - 12 * above})`,
       }),
     );
-  return [bars, marks];
+  return [bars, symbols];
 }
 
 function describeRequest(row) {

@@ -14,7 +14,7 @@ export async function conversation({ id = "", page = 0, tab, unit: wanted }) {
   const { totals, requests } = data;
   const unit = parts.unitFor(totals, wanted);
   const tabs = [
-    ["stability", totals.misses, stability],
+    ["stability", totals.miss_count, stability],
     ["reduction", data.changes.filter((change) => !change.folded).length, reduction],
     ["eviction", totals.rewrites, eviction],
   ];
@@ -61,7 +61,7 @@ function stability({ misses, totals }) {
     ? "None. Outside the gateway's own rewrites, the provider used its cache as expected."
     : "The provider reported no cache figures, so misses cannot be seen.";
   const list = misses.length ? parts.table("Cache misses", columns, misses) : parts.nothing(none);
-  return parts.card("Cache misses that the gateway did not cause", latest(misses, totals.misses), list);
+  return parts.card("Cache misses that the gateway did not cause", latest(misses, totals.miss_count), list);
 }
 
 function reduction({ changes, totals }) {
@@ -147,7 +147,7 @@ function disclosure(id, change) {
     if (!event.target.open) return;
     try {
       const { before, after } = await ask("change", { conversation: id, id: change.id });
-      // Lines can be marked only against a side that is here in full.
+      // Lines can be highlighted only against a side that is here in full.
       const against = (other) => (change.folded || other.skipped ? null : new Set(other.head.split("\n")));
       const title = change.folded ? "Before, in outline" : "Before";
       fill(body, side(title, before, against(after), "del"), side("After", after, against(before), "ins"));
@@ -158,10 +158,10 @@ function disclosure(id, change) {
   return html("details", { ontoggle: load }, summary, body);
 }
 
-function side(title, { head, skipped, tail }, otherLines, mark) {
+function side(title, { head, skipped, tail }, otherLines, tag) {
   const lines = (text) =>
     text.split(/(?<=\n)/).map((line) => {
-      return !otherLines || otherLines.has(line.replace(/\n$/, "")) ? line : html(mark, {}, line);
+      return !otherLines || otherLines.has(line.replace(/\n$/, "")) ? line : html(tag, {}, line);
     });
   const gap = skipped > 0 && html("em", {}, `${counted(skipped, "character")} not kept by the inspector`);
   const text = html(

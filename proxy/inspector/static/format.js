@@ -33,8 +33,9 @@ export const UNITS = {
   },
 };
 
-export const unitsIn = (record) => Object.values(UNITS).filter(({ key }) => record.spent[key] || record.direct[key]);
-export const savedIn = (record, unit) => record.direct[unit.key] - record.spent[unit.key];
+export const unitsIn = (record) =>
+  Object.values(UNITS).filter(({ key }) => record.spent[key] || record.estimated_direct[key]);
+export const savedIn = (record, unit) => record.estimated_direct[unit.key] - record.spent[unit.key];
 
 // A ledger row's costs are in input tokens of its model.
 export const costOf = (row, cost) =>

@@ -45,7 +45,7 @@ function conversations(records) {
     return parts.nothing("None here. Requests that went upstream untouched belong to no conversation.");
   const inEachUnit = (cell) => (record) => unitsIn(record).map((unit) => html("div", {}, cell(record, unit)));
   const saved = (record, unit) => parts.toned(savedIn(record, unit), unit.text(savedIn(record, unit)));
-  const share = (record, unit) => percent(savedIn(record, unit) / record.direct[unit.key] || 0);
+  const share = (record, unit) => percent(savedIn(record, unit) / record.estimated_direct[unit.key] || 0);
   const named = (record) => [
     html(
       "a",

@@ -63,9 +63,10 @@ export function unitChoices(totals, unit) {
 }
 
 export function figures(totals, unit) {
-  const [direct, saved] = [totals.direct[unit.key], savedIn(totals, unit)];
+  const [direct, saved] = [totals.estimated_direct[unit.key], savedIn(totals, unit)];
   const lost = tone(saved) === "loss";
-  const fewer = totals.direct_tokens - totals.sent_tokens;
+  const directTokens = totals.estimated_direct_tokens;
+  const fewer = directTokens - totals.sent_tokens;
   const share = (part, of) => percent(Math.abs(part) / of);
   const measured = totals.sent_tokens > 0 || totals.helper_calls > 0;
   const shown = (text) => (measured ? text : "–");
@@ -84,16 +85,16 @@ export function figures(totals, unit) {
     figure(
       "Prompt tokens sent",
       shown(short(totals.sent_tokens)),
-      totals.direct_tokens > 0 &&
-        `about ${share(fewer, totals.direct_tokens)} ${fewer < 0 ? "more" : "fewer"} than without trimtab`,
+      directTokens > 0 &&
+        `about ${share(fewer, directTokens)} ${fewer < 0 ? "more" : "fewer"} than without trimtab`,
     ),
     figure(
       "Read from cache",
-      totals.reported_tokens ? percent(totals.cached_tokens / totals.reported_tokens) : "–",
+      totals.reported_tokens ? percent(totals.tokens.cached / totals.reported_tokens) : "–",
       [
         counted(totals.rewrites, "rewrite"),
         counted(totals.recalls, "recall"),
-        counted(totals.misses, "miss", "misses"),
+        counted(totals.miss_count, "miss", "misses"),
       ].join(", "),
     ),
   );

@@ -9,8 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from tests.support import memory
-from trimtab.adapters.store.database import Database, NewerSchemaError, StoreError, metadata
-from trimtab.adapters.store.facts import read_facts, write_fact
+from trimtab.adapters.store.database import Database, NewerSchemaError, StoreError, metadata, read_facts, write_fact
 
 database_url = memory.database_url
 pytestmark = pytest.mark.usefixtures("real_migrations")

@@ -9,13 +9,12 @@ from tests.support.agent import Agent
 from tests.support.gateway import eventually
 from trimtab.policies.conversation import Conversation, Item
 from trimtab.policies.decision import Decision
-from trimtab.proxy.inspector import excerpts
-from trimtab.proxy.inspector.buffer import Buffer
+from trimtab.proxy.inspector.buffer import TextBuffer, shortening
 
 
 def watched(gateway, **options):
     """A buffer on this gateway, and a function that waits for so many requests and gives their conversations."""
-    buffer, names = Buffer(**options), []
+    buffer, names = TextBuffer(**options), []
     gateway.services.bookkeeper.observers += [buffer.observe, lambda call, row: names.append(row.conversation)]
     return buffer, lambda count: eventually(lambda: len(names) >= count and names)
 
@@ -23,7 +22,7 @@ def watched(gateway, **options):
 def reachable(root):
     found, waiting = {}, [root]
     while waiting:
-        if id(value := waiting.pop()) not in found and not isinstance(value, type):
+        if id(value := waiting.pop()) not in found and not callable(value):
             found[id(value)] = value
             waiting += gc.get_referents(value)
     return found.values()
@@ -43,8 +42,10 @@ def test_it_holds_a_result_before_and_after(gateway, upstream, agent):
 
 
 def test_each_result_is_copied_once_through_retries_and_forks(gateway, upstream, monkeypatch):
-    copied, shortening = [], excerpts.shortening
-    monkeypatch.setattr(excerpts, "shortening", lambda *given: copied.append(given[1]) or shortening(*given))
+    copied = []
+    monkeypatch.setattr(
+        "trimtab.proxy.inspector.buffer.shortening", lambda *given: copied.append(given[1]) or shortening(*given)
+    )
     gateway.services.bookkeeper.observers.clear()
     buffer, seen = watched(gateway)
     agent = Agent(gateway, upstream, "chat").user("Go.")

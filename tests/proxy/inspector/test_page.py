@@ -60,6 +60,11 @@ def open_conversation(page, gateway):
     page.get_by_role("heading", name="Prompt tokens per request").wait_for()
 
 
+def skip_to_next_poll(page, gateway, rows):
+    gateway.rows(rows)
+    page.clock.fast_forward("10:00")
+
+
 def tab_to(page, target):
     target.wait_for()
     for _ in range(60):
@@ -76,9 +81,11 @@ def billed(conversation, cost, direct_cost, model="gpt-5.4", price=2.5, age=0, *
 
 
 def test_the_empty_page_says_what_to_do_and_fills_in_by_itself(page, gateway, upstream):
+    page.clock.install()
     page.goto(sample.link(gateway))
     expect(page.locator("main")).to_contain_text(f"OPENAI_BASE_URL={gateway.url}/v1")
     Agent(gateway, upstream, "chat").user("A first question").send()
+    skip_to_next_poll(page, gateway, 1)
     expect(page.locator("td a")).to_have_count(1)
     page.get_by_role("link", name="Memory").click()
     expect(page.locator("main")).to_contain_text("trimtab mode aggressive")
@@ -102,7 +109,7 @@ def test_no_secret_stays_in_the_address_and_a_link_works_once(page, browser, gat
         expect(other.locator("h1")).to_have_text("No requests yet")
 
 
-def test_figures_and_marks_are_the_ledgers(page, busy):
+def test_figures_and_symbols_are_the_ledgers(page, busy):
     totals = busy.services.ledger.totals()
     open_conversation(page, busy)
     expect(page.locator(".figures > div").first).to_contain_text(f"Savedestimate{amount(saved(totals))}")
@@ -219,9 +226,11 @@ def test_new_requests_do_not_take_away_what_is_being_read(page, gateway, upstrea
     sample.run(agent, "curl localhost/api", sample.listing("a"))
     agent.send()
     gateway.rows(2)
+    page.clock.install()
     open_conversation(page, gateway)
     page.locator("summary").click()
     agent.user("And?").send()
+    skip_to_next_poll(page, gateway, 3)
     page.get_by_role("button", name="Show new requests").wait_for()
     expect(page.get_by_role("region", name="Before")).to_be_visible()
     page.get_by_role("button", name="Show new requests").click()

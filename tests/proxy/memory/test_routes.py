@@ -4,6 +4,8 @@ import pytest
 from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
+from trimtab.adapters.memory.store import MemoryStore
+from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.memory.routes import MAX_BODY_BYTES, memory_routes
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -87,3 +89,13 @@ def test_a_bad_request_names_its_cause_and_changes_nothing(client, path, request
     assert answer.status_code == status
     assert cause in answer.json()["error"]["message"]
     assert len(client.get("list").json()["entries"]) == 1
+
+
+def test_a_failing_store_is_reported_without_its_message(client, monkeypatch):
+    def fail(*arguments):
+        raise StoreError("db.internal refused the connection")
+
+    monkeypatch.setattr(MemoryStore, "spaces", fail)
+    answer = client.get("list")
+    assert answer.status_code == 503
+    assert answer.json() == {"error": {"message": "the memory store is unavailable", "type": "trimtab_error"}}

@@ -1,32 +1,66 @@
-"""Export and import, as JSON Lines with one entry to a line."""
+"""Memory as JSON: what the routes, the command line and the page share, and export files with one entry to a line."""
 
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
-from trimtab.adapters.memory.reader import EdgeKind, StoredSpace
-from trimtab.adapters.memory.store import Store
-from trimtab.adapters.memory.writer import analysed
+from trimtab.adapters.memory.store import EdgeKind, MemoryStore, StoredSpace, analysed
 from trimtab.policies.memory.intake import entry_digest, one_line, storable
-from trimtab.policies.memory.model import Entry, Kind, Role, Scope
+from trimtab.policies.memory.model import Entry, Filters, Kind, Role, Scope
 from trimtab.policies.redaction import redact
-from trimtab.proxy.memory.schemas import Body, EntryId, Moment, Name, described, explained
+from trimtab.proxy.route_errors import explained
 
+MAX_ID = 2**63 - 1
 AT_ONCE = 200
 EDGES: dict[EdgeKind, str] = {"source": "sources", "link": "links", "seen": "seen"}
 
+
+def _in_utc(moment: datetime) -> datetime:
+    # A year typed as a number would otherwise pass for a few minutes into 1970.
+    if not 1971 <= moment.year <= 9000:
+        raise ValueError("give a date after 1970, such as 2025-03-31 or 2025-03-31T14:00:00+02:00")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(storable)]
+EntryId = Annotated[StrictInt, Field(ge=1, le=MAX_ID)]
 _Text = Annotated[str, Field(max_length=10_000)]
 
 
-class TransferError(Exception):
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Filtered(Body):
+    since: Moment | None = None
+    until: Moment | None = None
+    speaker: Name | None = None
+    category: Name | None = None
+    kind: Kind | None = None
+
+    @property
+    def filters(self) -> Filters:
+        since, until = (moment.timestamp() if moment else None for moment in (self.since, self.until))
+        return Filters(since, until, self.speaker, self.category, (self.kind,) if self.kind else ())
+
+
+def described(entry: Entry) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(entry).items() if name not in ("space", "position", "digest")}
+    return fields | {"time": entry.moment.isoformat(), "weekday": entry.weekday}
+
+
+class BadExportError(Exception):
     """A file cannot be imported. The message names the line."""
 
 
-class Record(Body):
+class ExportedEntry(Body):
     text: _Text
     kind: Kind = "turn"
     role: Role = "user"
@@ -72,7 +106,7 @@ class Record(Body):
         )
 
 
-def export(store: Store, scope: Scope, with_spaces: bool = True) -> Iterator[str]:
+def export(store: MemoryStore, scope: Scope, with_spaces: bool = True) -> Iterator[str]:
     """Lines of ASCII, oldest first. Vectors are left out, since they are made again from the text."""
     for space in reversed(store.spaces(scope)):
         home: dict[str, Any] = (
@@ -92,26 +126,26 @@ def export(store: Store, scope: Scope, with_spaces: bool = True) -> Iterator[str
             yield from (json.dumps(record) + "\n" for record in records.values())
 
 
-def parse(lines: Iterable[str], space: str | None = None) -> list[Record]:
+def parse(lines: Iterable[str], space: str | None = None) -> list[ExportedEntry]:
     """Every line is checked before any is stored. `space` replaces the spaces that the lines name."""
     records = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
-            record = Record.model_validate(json.loads(line))
+            record = ExportedEntry.model_validate(json.loads(line))
         except ValidationError as error:
-            raise TransferError(f"line {number}: {explained(error)}") from error
+            raise BadExportError(f"line {number}: {explained(error)}") from error
         except (ValueError, RecursionError) as error:
-            raise TransferError(f"line {number} is not JSON: each line must hold one whole object") from error
+            raise BadExportError(f"line {number} is not JSON: each line must hold one whole object") from error
         record.space = space or record.space
         if not record.space:
-            raise TransferError(f"line {number} names no space: say which with --user")
+            raise BadExportError(f"line {number} names no space: say which with --user")
         records.append(record)
     return records
 
 
-def restore(store: Store, records: Sequence[Record]) -> int:
+def restore(store: MemoryStore, records: Sequence[ExportedEntry]) -> int:
     """Gives the number of new entries. An import that was cut short is completed by running it again."""
     added = 0
     for name, group in groupby(sorted(records, key=lambda record: record.space), lambda record: record.space):
@@ -120,9 +154,9 @@ def restore(store: Store, records: Sequence[Record]) -> int:
     return added
 
 
-def _restore_space(store: Store, space: StoredSpace, records: Sequence[Record]) -> int:
+def _restore_space(store: MemoryStore, space: StoredSpace, records: Sequence[ExportedEntry]) -> int:
     now, added = time.time(), 0
-    placed: list[tuple[Record, int]] = []
+    placed: list[tuple[ExportedEntry, int]] = []
     for start in range(0, len(records), AT_ONCE):
         some = records[start : start + AT_ONCE]
         batch = analysed(record.entry(now) for record in some)

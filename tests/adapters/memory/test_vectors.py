@@ -6,9 +6,9 @@ import secrets
 import pytest
 from qdrant_client import QdrantClient
 
-from trimtab.adapters.memory import remote
-from trimtab.adapters.memory.embedded import EmbeddedIndex
-from trimtab.adapters.memory.index import IndexChanges, Point
+from trimtab.adapters.memory import qdrant_server
+from trimtab.adapters.memory.qdrant_embedded import EmbeddedIndex
+from trimtab.adapters.memory.vectors import IndexChanges, Point
 from trimtab.policies.memory.model import ANY, Filters
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
@@ -28,10 +28,10 @@ def index(request, tmp_path):
     if request.param == "embedded":
         index = EmbeddedIndex(tmp_path, name, 2)
     elif request.param == "local mode":
-        index = remote.RemoteIndex(QdrantClient(":memory:"), name, 2)
+        index = qdrant_server.ServerIndex(QdrantClient(":memory:"), name, 2)
     elif url := os.environ.get("TEST_QDRANT_URL"):
-        index = remote.RemoteIndex(remote.connect(url, None), name, 2)
-        request.addfinalizer(lambda: remote.connect(url, None).delete_collection(remote.PREFIX + name))
+        index = qdrant_server.ServerIndex(qdrant_server.connect(url, None), name, 2)
+        request.addfinalizer(lambda: qdrant_server.connect(url, None).delete_collection(qdrant_server.PREFIX + name))
     else:
         pytest.skip("TEST_QDRANT_URL names no server")
     index.apply(ANA, IndexChanges(4, POINTS, []))
@@ -81,7 +81,7 @@ def test_an_embedded_index_keeps_its_points_and_can_be_opened_twice(tmp_path):
 
 def test_an_embedded_index_refuses_to_work_on_a_full_disk(tmp_path, monkeypatch):
     index = EmbeddedIndex(tmp_path, "model", 2)
-    monkeypatch.setattr("trimtab.adapters.memory.embedded.LEAST_FREE_BYTES", 2**70)
+    monkeypatch.setattr("trimtab.adapters.memory.qdrant_embedded.LEAST_FREE_BYTES", 2**70)
     with pytest.raises(OSError, match="disk space"):
         index.apply(ANA, IndexChanges(1, POINTS, []))
     index.close()
@@ -89,8 +89,8 @@ def test_an_embedded_index_refuses_to_work_on_a_full_disk(tmp_path, monkeypatch)
 
 def test_erasing_reaches_the_collections_of_earlier_models():
     client = QdrantClient(":memory:")
-    indexes = [remote.RemoteIndex(client, name, 2) for name in ("old", "new")]
+    indexes = [qdrant_server.ServerIndex(client, name, 2) for name in ("old", "new")]
     for index in indexes:
         index.apply(ANA, IndexChanges(1, POINTS, []))
-    remote.erase_everywhere(client, ANA, [1, 2])
+    qdrant_server.erase_everywhere(client, ANA, [1, 2])
     assert [list(index.search([ANA], EAST, ANY, 10)) for index in indexes] == [[3], [3]]

@@ -2,10 +2,9 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from trimtab.adapters.memory import queue as queue_module
-from trimtab.adapters.memory.queue import MAX_FAILURES, Queue
-from trimtab.adapters.memory.store import Store
-from trimtab.adapters.memory.writer import StaleWorkError, analysed
+from trimtab.adapters.memory import jobs
+from trimtab.adapters.memory.jobs import MAX_FAILURES, JobQueue
+from trimtab.adapters.memory.store import MemoryStore, StaleWorkError, analysed
 from trimtab.adapters.store.database import Database, metadata
 from trimtab.policies.memory.model import Entry
 
@@ -19,7 +18,7 @@ def database(tmp_path, database_url):
 
 @pytest.fixture
 def space(database):
-    store = Store(database)
+    store = MemoryStore(database)
     space = store.open_space("ana", "", "")
     with store.write(space) as writer:
         writer.enqueue("extract", [1, 2])
@@ -33,11 +32,11 @@ def test_the_migration_builds_the_tables_that_the_queries_use(database):
 
 
 def test_a_lease_excludes_others_until_it_is_released_or_runs_out(database, space, monkeypatch):
-    queue = Queue(database)
+    queue = JobQueue(database)
     first = queue.claim(["embed", "extract"])
     assert (first.space_id, first.stage) == (space.id, "extract")
     assert queue.claim(["extract"]) is None
-    monkeypatch.setattr(queue_module, "LEASE_SECONDS", -1)
+    monkeypatch.setattr(jobs, "LEASE_SECONDS", -1)
     queue.renew(first)
     monkeypatch.undo()
     second = queue.claim(["extract"])
@@ -48,7 +47,7 @@ def test_a_lease_excludes_others_until_it_is_released_or_runs_out(database, spac
 
 
 def test_the_second_result_of_a_job_is_rolled_back(database, space):
-    store = Store(database)
+    store = MemoryStore(database)
 
     def commit(text):
         with store.write(space) as writer:
@@ -63,7 +62,7 @@ def test_the_second_result_of_a_job_is_rolled_back(database, space):
 
 
 def test_a_failing_job_steps_aside_and_is_given_up_in_the_end(database, space):
-    queue = Queue(database)
+    queue = JobQueue(database)
     lease = queue.claim(["extract"])
     for _ in range(MAX_FAILURES):
         queue.hasten([space.id])

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from trimtab.proxy.inspector.access import TICKET_SECONDS, TOKEN_FILE, Access
-from trimtab.proxy.inspector.routes import VIEWS
+from trimtab.proxy.inspector.routes import HEADERS, VIEWS
 
 
 @pytest.fixture
@@ -86,6 +86,21 @@ def test_only_the_pages_own_files_are_served(gateway, upstream):
         assert gateway.http.get(f"/trimtab/static/{name}").status_code == 404
     assert gateway.http.post("/trimtab/api/pulse").status_code in (404, 405)
     assert upstream.received == []
+
+
+def test_files_data_and_errors_all_have_the_security_headers(gateway, access):
+    answers = [
+        (gateway.http.get("/trimtab/static/app.js"), 200, "text/javascript"),
+        (gateway.http.get("/trimtab/static/page.css"), 200, "text/css"),
+        (get(gateway, access), 200, "application/json"),
+        (gateway.http.get("/trimtab/static/absent.js"), 404, "application/json"),
+        (gateway.http.get("/trimtab/static/app.js", headers={"host": "site.example"}), 403, "application/json"),
+        (gateway.http.get("/trimtab/api/pulse"), 401, "application/json"),
+    ]
+    for answer, status, media_type in answers:
+        assert (answer.status_code, answer.headers["content-type"].partition(";")[0]) == (status, media_type)
+        assert HEADERS.items() <= dict(answer.headers).items()
+        assert status == 200 or answer.json()["error"]["type"] == "trimtab_error"
 
 
 @pytest.mark.parametrize(

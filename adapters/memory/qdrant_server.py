@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from qdrant_client import QdrantClient, models
 
-from trimtab.adapters.memory.index import MARKER, VECTOR, IndexChanges, keyword_conditions, point_id, split_id
+from trimtab.adapters.memory.vectors import VECTOR, VERSION_POINT, IndexChanges, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
 
 PREFIX = "trimtab-"
@@ -15,7 +15,9 @@ def connect(url: str, key: str | None) -> QdrantClient:
     return QdrantClient(url=url, port=None, api_key=key, timeout=TIMEOUT_SECONDS, check_compatibility=False)
 
 
-class RemoteIndex:
+class ServerIndex:
+    """Any thread may call it, since all its state is on the server."""
+
     def __init__(self, client: QdrantClient, name: str, size: int) -> None:
         self._client = client
         self._collection = PREFIX + name
@@ -27,8 +29,8 @@ class RemoteIndex:
         client.create_payload_index(self._collection, "time", models.PayloadSchemaType.FLOAT)
 
     def versions(self, spaces: Sequence[int]) -> dict[int, int]:
-        markers = self._client.retrieve(self._collection, [point_id(space, MARKER) for space in spaces])
-        return {split_id(marker.id)[0]: marker.payload["version"] for marker in markers if marker.payload}
+        found = self._client.retrieve(self._collection, [point_id(space, VERSION_POINT) for space in spaces])
+        return {split_id(point.id)[0]: point.payload["version"] for point in found if point.payload}
 
     def apply(self, space: int, changes: IndexChanges) -> None:
         if changes.removed:
@@ -41,8 +43,8 @@ class RemoteIndex:
         ]
         if points:
             self._client.upsert(self._collection, points)
-        marker = models.PointStruct(id=point_id(space, MARKER), vector={}, payload={"version": changes.version})
-        self._client.upsert(self._collection, [marker])
+        version = models.PointStruct(id=point_id(space, VERSION_POINT), vector={}, payload={"version": changes.version})
+        self._client.upsert(self._collection, [version])
 
     def search(self, spaces: Sequence[int], vector: Sequence[float], filters: Filters, limit: int) -> dict[int, float]:
         must: list[models.Condition] = [

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from trimtab.adapters.memory.index import VectorIndex
-from trimtab.adapters.memory.reader import StoredSpace
-from trimtab.adapters.memory.store import Store
+from trimtab.adapters.memory.store import MemoryStore, StoredSpace
+from trimtab.adapters.memory.vectors import VectorIndex
 from trimtab.adapters.models.embedding import Embedder, LocalEmbedder, RemoteEmbedder
 from trimtab.adapters.store.database import StoreError
 from trimtab.policies.memory.intake import entry_digest
@@ -27,7 +26,7 @@ REST_SECONDS = 15
 LONGEST_REST_SECONDS = 600
 
 
-class DenseError(Exception):
+class SemanticSearchError(Exception):
     """The embedder or the vector index is out of order."""
 
 
@@ -41,8 +40,14 @@ def has_local_models(options: MemoryOptions) -> bool:
     return options.models and find_spec("sentence_transformers") is not None
 
 
-class Dense:
-    def __init__(self, store: Store, options: MemoryOptions, folder: Path) -> None:
+class SemanticSearch:
+    """Embeds entries, and keeps the vector index abreast of the SQL store.
+
+    Any thread may call it. `_loading` lets one of them load the embedder and the index, and `_applying` keeps the
+    index's versions in order. They count failures without a lock, since a race only changes the length of a rest.
+    """
+
+    def __init__(self, store: MemoryStore, options: MemoryOptions, folder: Path) -> None:
         self.enabled = options.retriever != "bm25" and bool(options.embedding_url or has_local_models(options))
         self.name = entry_digest(options.embedding_model, str(options.embedding_url))[:12]
         self._store = store
@@ -81,7 +86,7 @@ class Dense:
         with self._store.read([space]) as reader:
             found = reader.vectors(self.name, ids)
         if lacking := [entry for entry in ids if entry not in found]:
-            with suppress(DenseError):
+            with suppress(SemanticSearchError):
                 self.embed(space, lacking)
             with self._store.read([space]) as reader:
                 found |= reader.vectors(self.name, lacking)
@@ -101,7 +106,7 @@ class Dense:
         if not wait and self._parts is None:
             self._prepare_later(spaces)
             return None
-        with suppress(DenseError), self._working() as parts:
+        with suppress(SemanticSearchError), self._working() as parts:
             if not self._catch_up(parts.index, spaces, wait):
                 self._prepare_later(spaces)
             vector = parts.embedder.embed_query(query) if isinstance(query, str) else query
@@ -111,22 +116,26 @@ class Dense:
     def refresh(self, since: float) -> None:
         """Follow what other processes have forgotten."""
         if self._parts and (changed := self._store.changed_since(since)):
-            with suppress(DenseError), self._working() as parts:
+            with suppress(SemanticSearchError), self._working() as parts:
                 self._catch_up(parts.index, changed)
 
     def erase(self, space: StoredSpace, ids: Sequence[int]) -> None:
         """Drop forgotten entries from every index that can be reached, without loading a model."""
         self.refresh(space.updated)
         if self._folder.exists():
-            from trimtab.adapters.memory.embedded import discard_idle_shards
+            from trimtab.adapters.memory.qdrant_embedded import discard_idle_shards
 
             discard_idle_shards(self._folder)
         if url := self._options.qdrant_url:
-            from trimtab.adapters.memory import remote
+            from trimtab.adapters.memory import qdrant_server
 
             key = self._options.qdrant_key_variable
-            with suppress(DenseError), self._contained(), closing(remote.connect(str(url), _secret(key))) as client:
-                remote.erase_everywhere(client, space.uid, ids)
+            with (
+                suppress(SemanticSearchError),
+                self._contained(),
+                closing(qdrant_server.connect(str(url), _secret(key))) as client,
+            ):
+                qdrant_server.erase_everywhere(client, space.uid, ids)
 
     def close(self) -> None:
         self._closed = True
@@ -164,7 +173,7 @@ class Dense:
 
     def _prepare_later(self, spaces: Sequence[StoredSpace]) -> None:
         def prepare() -> None:
-            with suppress(DenseError, StoreError), self._working() as parts:
+            with suppress(SemanticSearchError, StoreError), self._working() as parts:
                 self._catch_up(parts.index, spaces)
 
         if not self._loading.locked() and not self._applying.locked():
@@ -174,7 +183,7 @@ class Dense:
     def _working(self) -> Iterator[_Parts]:
         with self._loading:
             if self._closed or self.is_resting:
-                raise DenseError("search by meaning is paused")
+                raise SemanticSearchError("search by meaning is paused")
             with self._contained():
                 parts = self._parts = self._parts or self._load()
         with self._contained():
@@ -194,7 +203,7 @@ class Dense:
             self._rests_until = time.monotonic() + rest
             if not self._closed:
                 logger.warning("Memory searches by keywords for %d s: %r", rest, error)
-            raise DenseError(repr(error)) from error
+            raise SemanticSearchError(repr(error)) from error
 
     def _load(self) -> _Parts:
         options = self._options
@@ -212,10 +221,12 @@ class Dense:
     def _open_index(self, size: int) -> VectorIndex:
         name = f"{self.name}-{size}"
         if url := self._options.qdrant_url:
-            from trimtab.adapters.memory import remote
+            from trimtab.adapters.memory import qdrant_server
 
-            return remote.RemoteIndex(remote.connect(str(url), _secret(self._options.qdrant_key_variable)), name, size)
-        from trimtab.adapters.memory.embedded import EmbeddedIndex
+            return qdrant_server.ServerIndex(
+                qdrant_server.connect(str(url), _secret(self._options.qdrant_key_variable)), name, size
+            )
+        from trimtab.adapters.memory.qdrant_embedded import EmbeddedIndex
 
         return EmbeddedIndex(self._folder, name, size)
 

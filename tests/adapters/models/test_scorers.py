@@ -4,7 +4,7 @@ from trimtab.policies.prose import ProseOptions
 
 @needs_ml
 def test_a_message_attends_to_its_own_topic():
-    from trimtab.adapters.models.attention import EncoderAttention
+    from trimtab.adapters.models.scorers import EncoderAttention
 
     attention = EncoderAttention(ProseOptions().llmlingua2_model)
     dog, taxes = "My dog barks at the postman every morning.", "The tax return is due by the end of April."

@@ -11,13 +11,15 @@ from pathlib import Path
 import qdrant_edge as edge
 from filelock import BaseFileLock, FileLock, Timeout
 
-from trimtab.adapters.memory.index import MARKER, VECTOR, IndexChanges, keyword_conditions, point_id, split_id
+from trimtab.adapters.memory.vectors import VECTOR, VERSION_POINT, IndexChanges, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
 
 LEAST_FREE_BYTES = 64 * 2**20
 
 
 class EmbeddedIndex:
+    """Any thread may call it: they take turns at the shard under one lock."""
+
     def __init__(self, folder: Path, name: str, size: int) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder, self._lock = folder, threading.Lock()
@@ -36,18 +38,18 @@ class EmbeddedIndex:
 
     def versions(self, spaces: Sequence[int]) -> dict[int, int]:
         with self._using():
-            markers = self._shard.retrieve([point_id(space, MARKER) for space in spaces], True, False)
-        return {split_id(marker.id)[0]: marker.payload["version"] for marker in markers if marker.payload}
+            found = self._shard.retrieve([point_id(space, VERSION_POINT) for space in spaces], True, False)
+        return {split_id(point.id)[0]: point.payload["version"] for point in found if point.payload}
 
     def apply(self, space: int, changes: IndexChanges) -> None:
         points = [
             edge.Point(point_id(space, one.entry_id), {VECTOR: one.vector}, one.payload(space)) for one in changes.added
         ]
-        marker = edge.Point(point_id(space, MARKER), {}, {"version": changes.version})
+        version = edge.Point(point_id(space, VERSION_POINT), {}, {"version": changes.version})
         with self._using():
             self._shard.update(edge.UpdateOperation.upsert_points(points))
             self._shard.update(edge.UpdateOperation.delete_points([point_id(space, one) for one in changes.removed]))
-            self._shard.update(edge.UpdateOperation.upsert_points([marker]))
+            self._shard.update(edge.UpdateOperation.upsert_points([version]))
 
     def search(self, spaces: Sequence[int], vector: Sequence[float], filters: Filters, limit: int) -> dict[int, float]:
         must: list[edge.ConditionType] = [

@@ -1,6 +1,6 @@
 """The durable queue: one row for each stage that an entry has yet to pass.
 
-A stage's results are committed together with the removal of its rows (`Writer.finish`), so a crash neither loses
+A stage's results are committed together with the removal of its rows (`MemoryWriter.finish`), so a crash neither loses
 nor repeats any. Leases only keep two processes from paying for the same work.
 """
 
@@ -39,7 +39,9 @@ class Lease:
     holder: str
 
 
-class Queue:
+class JobQueue:
+    """Any thread may call it, since all its state is in the database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

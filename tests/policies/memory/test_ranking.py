@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.memory import day
-from trimtab.policies.memory.cues import spans
+from trimtab.policies.memory.ranking import spans
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
-"""The models that rank the tokens of prose. Importing this module needs the `ml` extra and takes seconds."""
+"""The local models that score text. Importing this module needs the `ml` extra and takes seconds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from threading import Lock
 from typing import Any
 
 import torch
-from llmlingua import PromptCompressor
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForTokenClassification, AutoTokenizer
 
 from trimtab.policies.prose import ScoredToken
 
 _WINDOW = 500  # both models were trained on at least 512 tokens, special ones included
+_ATTENTION_LAYERS = slice(8, 12)
 
 
 class Llmlingua2:
@@ -19,7 +21,10 @@ class Llmlingua2:
     """
 
     def __init__(self, name: str) -> None:
+        from llmlingua import PromptCompressor
+
         # The constructor would also download a vocabulary of tiktoken's and reseed the process's random generators.
+        # Going around it relies on the library's internals, so pyproject.toml bounds its version.
         loader = PromptCompressor.__new__(PromptCompressor)
         loader.load_model(name, device_map="cpu", model_config={"trust_remote_code": False})
         self.tokenizer, self.model = loader.tokenizer, loader.model.eval()
@@ -58,3 +63,37 @@ def _score_in_windows(tokenizer: Any, text: str, score: Callable[[list[int]], An
         for at in range(0, len(ids), _WINDOW):
             scores += score(ids[at : at + _WINDOW]).tolist()
     return [ScoredToken(start, end, value) for (start, end), value in zip(spans, scores, strict=True)]
+
+
+class EncoderAttention:
+    """How much each message attends to the one before it, in the LLMLingua-2 encoder.
+
+    Any thread may call it. Each call sets the tokenizer's length limit, so they take turns at the tokenizer.
+    """
+
+    def __init__(self, model: str) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+        self._tokenizing = Lock()
+        # The default kernels are faster, but do not give their attention weights.
+        self._model = AutoModelForTokenClassification.from_pretrained(
+            model, attn_implementation="eager", trust_remote_code=False
+        ).eval()
+
+    def __call__(self, texts: Sequence[str]) -> list[float]:
+        """For each text after the first, the share of its attention to earlier texts that its predecessor gets."""
+        tokenizer = self._tokenizer
+        with self._tokenizing:
+            encoded = tokenizer(
+                list(texts), add_special_tokens=False, truncation=True, max_length=max(1, _WINDOW // len(texts))
+            )
+        pieces = [ids or [tokenizer.unk_token_id] for ids in encoded["input_ids"]]
+        framed = [tokenizer.cls_token_id, *(token for piece in pieces for token in piece), tokenizer.sep_token_id]
+        with torch.inference_mode():
+            layers = self._model(input_ids=torch.tensor([framed]), output_attentions=True).attentions
+        weights = torch.cat(layers[_ATTENTION_LAYERS]).mean(dim=(0, 1))
+        spans = [slice(*ends) for ends in pairwise(accumulate(map(len, pieces), initial=1))]
+        shares = []
+        for index, span in enumerate(spans[1:], 1):
+            given = [float(weights[span, earlier].mean()) for earlier in spans[:index]]
+            shares.append(given[-1] / (sum(given) or 1))
+        return shares

@@ -6,7 +6,7 @@ import pytest
 from tests.support.gateway import eventually
 from tests.support.memory import needs_ml, restate, texts
 from trimtab.policies.memory.model import ANY, Filters, MemoryTurn
-from trimtab.proxy.memory import dense
+from trimtab.proxy.memory import semantic
 
 PUPPY = MemoryTurn("user", "We adopted a puppy.")
 TAXES = MemoryTurn("user", "Taxes are due in April.")
@@ -42,7 +42,7 @@ def test_forgetting_reaches_every_index(open_memory, tmp_path):
     open_memory().forget(["ana"], [puppy.id])
     assert sum(path.is_dir() for path in (tmp_path / "vectors").iterdir()) == 2
     for memory in (first, second):
-        assert list(memory._dense.search(memory.store.spaces(["ana"]), "dog", ANY, 5)) == [taxes.id]
+        assert list(memory._semantic.search(memory.store.spaces(["ana"]), "dog", ANY, 5)) == [taxes.id]
 
 
 @on_sqlite
@@ -69,7 +69,7 @@ def test_another_embedding_model_gets_vectors_of_its_own(open_memory):
 
 @on_sqlite
 def test_a_failing_embedder_leaves_keywords_and_catches_up_later(open_memory, models, monkeypatch):
-    monkeypatch.setattr(dense, "REST_SECONDS", 0)
+    monkeypatch.setattr(semantic, "REST_SECONDS", 0)
     memory = open_memory(embeddings=True)
     models.status = 500
     assert not memory.add("ana", [PUPPY, TAXES])[1]

@@ -9,7 +9,7 @@ from trimtab.policies.memory.model import Filters
 
 VECTOR = "text"
 # A space's version is kept in a point without a vector, so that an index that is wiped also forgets its progress.
-MARKER = 0
+VERSION_POINT = 0
 
 
 @dataclass(frozen=True, slots=True)

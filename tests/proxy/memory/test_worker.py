@@ -11,7 +11,7 @@ from trimtab.adapters.memory import tables
 from trimtab.adapters.store.database import Database
 from trimtab.policies.helper import HelperError
 from trimtab.policies.memory.model import Filters, MemoryTurn
-from trimtab.proxy.memory import transfer
+from trimtab.proxy.memory import formats
 
 PARIS = MemoryTurn("user", "My home town is Paris.", "Ana", day("2023-01-02"))
 LYON = MemoryTurn("user", "My home town is Lyon.", "Ana", day("2024-01-02"))
@@ -199,10 +199,10 @@ def test_each_job_runs_once_among_several_gateways(open_memory, models):
 def test_a_kill_during_extraction_loses_and_repeats_nothing(memory, models, tmp_path, database_url):
     program = """
 import pathlib, sys
-from trimtab.adapters.memory import queue
+from trimtab.adapters.memory import jobs
 from trimtab.adapters.models.helper import OpenAIHelper
 from trimtab.proxy.memory.service import Database, Memory, MemoryOptions, MemoryTurn
-queue.LEASE_SECONDS = 0.3
+jobs.LEASE_SECONDS = 0.3
 state, helper = pathlib.Path(sys.argv[1]), OpenAIHelper(sys.argv[3], "helper", None, 60, print)
 memory = Memory(Database(state, sys.argv[2]), MemoryOptions(models=False), state, lambda tenant: helper, len)
 memory.remember("ana", [MemoryTurn("user", "I keep bees.")])
@@ -221,8 +221,8 @@ memory.consolidate(["ana"])
 def test_an_export_restores_history_sources_and_links(memory, models):
     models.script["Verdicts"] = verdict("conflict")
     digested(memory, PARIS, LYON)
-    records = transfer.parse(transfer.export(memory.store, ["ana"]), "copy")
-    assert [transfer.restore(memory.store, records) for _ in range(2)] == [4, 0]
+    records = formats.parse(formats.export(memory.store, ["ana"]), "copy")
+    assert [formats.restore(memory.store, records) for _ in range(2)] == [4, 0]
 
     def shape(space):
         details = [memory.detail([space], entry.id) for entry in memory.entries([space])]

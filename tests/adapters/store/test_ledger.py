@@ -7,8 +7,7 @@ import pytest
 import sqlalchemy as sql
 
 from trimtab.adapters.store.database import Database
-from trimtab.adapters.store.ledger import Ledger, Row
-from trimtab.adapters.store.ledger_queries import LedgerQueries
+from trimtab.adapters.store.ledger import TOKEN_KINDS, Ledger, LedgerQueries, Row, Totals
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -31,7 +30,12 @@ def varied_rows():
     chance = random.Random(7)
     for number in range(300):
         price = chance.choice([2.5, 0.0, None])
-        row = Row(1_000.0 + number, "priced" if price is not None else "local", price=price)
+        row = Row(
+            1_000.0 + number,
+            "priced" if price is not None else "local",
+            tenant=("ana", "bo")[number % 5 == 0],
+            price=price,
+        )
         if number % 17 == 0:
             row.purpose, row.measured, row.uncached, row.cost, row.savings = "judge", True, 90, 90, {"helper": -90}
         elif number % 13 == 0:
@@ -40,31 +44,71 @@ def varied_rows():
             row.conversation, row.measured, row.recalls = f"c{number % 3}", True, number % 2
             row.uncached, row.cached, row.written = 100, chance.choice([None, 900]), chance.choice([None, 5])
             row.cost, row.direct_cost, row.direct_tokens = chance.uniform(0, 500), chance.uniform(0, 500), 1_500
+            row.output, row.fail_opens = 20, int(number % 19 == 0)
             row.savings = {chance.choice(["html", "keep_last"]): row.direct_cost - row.cost}
             row.miss, row.miss_cost = ("expired", 40.0) if number % 11 == 0 else ("", 0.0)
             row.rewrite = {"saving": 1} if number % 7 == 0 else None
         yield row
 
 
-@pytest.mark.parametrize("since", [0, 1_100])
-def test_sums_agree_with_the_report(database, since):
+def money(costs):
+    """Of pairs of a row and a cost."""
+    costs = list(costs)
+    dollars = sum(row.dollars(cost) for row, cost in costs)
+    return pytest.approx({"dollars": dollars, "unpriced_tokens": sum(cost for row, cost in costs if row.price is None)})
+
+
+@pytest.mark.parametrize(("since", "tenant"), [(0, None), (1_100, None), (0, "ana")])
+def test_totals_are_the_sums_of_the_rows(database, since, tenant):
     Ledger(database).append(list(varied_rows()))
-    report, queries = Ledger(database).totals(since), LedgerQueries(database, since)
-    totals = queries.totals()
-    for name in ("requests", "failed", "unmeasured", "rewrites", "recalls", "helper_calls"):
-        assert totals[name] == getattr(report, name) > 0
-    assert totals["misses"] == report.miss_count
-    assert totals["sent_tokens"] == sum(report.tokens[kind] for kind in ("uncached", "cached", "written"))
-    assert totals["spent"] == pytest.approx(asdict(report.spent))
-    assert totals["direct"] == pytest.approx(asdict(report.estimated_direct))
-    savings = {record["cause"]: record["saved"] for record in queries.savings()}
-    assert savings == {cause: pytest.approx(asdict(money)) for cause, money in report.savings.items()}
-    assert queries.unpriced_models() == ["local"]
+    rows = [row for row in varied_rows() if row.time >= since and tenant in (None, row.tenant)]
+    requests, misses = [row for row in rows if not row.purpose], [row for row in rows if row.miss]
+    tokens = {kind: sum(getattr(row, kind) or 0 for row in requests) for kind in TOKEN_KINDS}
+    counts = {
+        "requests": len(requests),
+        "failed": sum(row.status == 429 for row in requests),
+        "unmeasured": sum(row.status == 200 and not row.measured for row in requests),
+        "reporting_cache": sum(row.cached is not None for row in requests),
+        "rewrites": sum(row.rewrite is not None for row in requests),
+        "recalls": sum(row.recalls for row in requests),
+        "fail_opens": sum(row.fail_opens for row in requests),
+        "helper_calls": len(rows) - len(requests),
+        "estimated_direct_tokens": sum(row.direct_tokens for row in requests),
+        "miss_count": len(misses),
+    }
+    assert all(counts.values()) and all(tokens.values())
+
+    assert asdict(Ledger(database).totals(since, tenant=tenant)) == counts | {
+        "tokens": tokens,
+        "spent": money((row, row.cost) for row in rows),
+        "helper": money((row, row.cost) for row in rows if row.purpose),
+        "estimated_direct": money((row, row.direct_cost) for row in requests),
+        "miss_cost": money((row, row.miss_cost) for row in misses),
+        "savings": {
+            cause: money((row, row.savings.get(cause, 0)) for row in rows) for cause in ("helper", "html", "keep_last")
+        },
+        "unpriced_models": ["local"],
+        "latest_misses": [
+            {"time": row.time, "conversation": row.conversation, "cause": "expired", "cost": money([(row, 40)])}
+            for row in misses[-5:]
+        ],
+    }
+    sent = LedgerQueries(database, since, tenant=tenant).sums()["sent_tokens"]
+    assert sent == tokens["uncached"] + tokens["cached"] + tokens["written"]
+
+
+def test_rows_that_arrive_between_two_queries_can_be_left_out(database):
+    Ledger(database).append([Row(1, "m")])
+    queries = LedgerQueries(database)
+    queries.ignore_later_rows()
+    Ledger(database).append([Row(2, "m", savings={"html": 1})])
+    assert (queries.sums()["requests"], queries.savings()) == (1, [])
 
 
 def test_an_empty_ledger_sums_to_nothing(database):
     queries = LedgerQueries(database)
-    assert (queries.totals()["requests"], queries.totals()["first"], queries.latest_id()) == (0, None, 0)
+    assert (queries.sums()["requests"], queries.sums()["first"], queries.latest_id()) == (0, None, 0)
+    assert Ledger(database).totals() == Totals()
     assert queries.savings() == queries.conversations(5) == []
 
 

@@ -1,1 +1,0 @@
-"""The page, as it is served: there is no build step."""
