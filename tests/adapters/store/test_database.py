@@ -50,7 +50,12 @@ def test_several_may_open_a_new_store_at_once(database, tmp_path, database_url):
     assert len(read_facts(database)) == 6
 
 
-def test_a_lock_that_is_never_released_is_an_error_and_not_a_hang(database):
+@pytest.fixture
+def short_lock_wait(monkeypatch):
+    monkeypatch.setattr("trimtab.adapters.store.database.LOCK_WAIT_SECONDS", 0.1)
+
+
+def test_a_lock_that_is_never_released_is_an_error_and_not_a_hang(short_lock_wait, database):
     with database.transaction() as holder:
         holder.exec_driver_sql("INSERT INTO facts VALUES ('a', 'held')")
         with pytest.raises(StoreError, match="lock"):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -30,17 +31,43 @@ def browser():
         yield sample.launch(driver)
 
 
-@pytest.fixture
-def page(browser):
+@contextmanager
+def watched(page):
     """Fails the test on a script error, a breach of the content policy, or a request outside the inspector."""
     faults = []
-    opened = browser.new_page(viewport={"width": 1240, "height": 900})
-    opened.on("pageerror", faults.append)
-    opened.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
-    opened.on("request", lambda one: re.match(r"http://127.0.0.1:\d+/trimtab/", one.url) or faults.append(one.url))
-    yield opened
-    opened.close()
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: "Failed to load" in message.text or faults.append(message.text),
+        "request": lambda one: re.match(r"http://127.0.0.1:\d+/trimtab/", one.url) or faults.append(one.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    page.set_viewport_size({"width": 1240, "height": 900})
+    yield page
+    page.goto("about:blank")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert faults == []
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser):
+    return browser.new_page()
+
+
+@pytest.fixture
+def page(shared_page):
+    """One tab serves most tests, since opening another takes longer than many of them."""
+    with watched(shared_page):
+        yield shared_page
+    shared_page.emulate_media(color_scheme="light")
+
+
+@pytest.fixture
+def new_page(browser):
+    """For a test that reads the tab's history or moves its clock."""
+    with browser.new_page() as opened, watched(opened):
+        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -80,28 +107,28 @@ def billed(conversation, cost, direct_cost, model="gpt-5.4", price=2.5, age=0, *
     return Row(time.time() - age, model, conversation, price=price, **costs, **fields)
 
 
-def test_the_empty_page_says_what_to_do_and_fills_in_by_itself(page, gateway, upstream):
-    page.clock.install()
-    page.goto(sample.link(gateway))
-    expect(page.locator("main")).to_contain_text(f"OPENAI_BASE_URL={gateway.url}/v1")
+def test_the_empty_page_says_what_to_do_and_fills_in_by_itself(new_page, gateway, upstream):
+    new_page.clock.install()
+    new_page.goto(sample.link(gateway))
+    expect(new_page.locator("main")).to_contain_text(f"OPENAI_BASE_URL={gateway.url}/v1")
     Agent(gateway, upstream, "chat").user("A first question").send()
-    skip_to_next_poll(page, gateway, 1)
-    expect(page.locator("td a")).to_have_count(1)
-    page.get_by_role("link", name="Memory").click()
-    expect(page.locator("main")).to_contain_text("trimtab mode aggressive")
+    skip_to_next_poll(new_page, gateway, 1)
+    expect(new_page.locator("td a")).to_have_count(1)
+    new_page.get_by_role("link", name="Memory").click()
+    expect(new_page.locator("main")).to_contain_text("trimtab mode aggressive")
 
 
-def test_no_secret_stays_in_the_address_and_a_link_works_once(page, browser, gateway, tmp_path):
+def test_no_secret_stays_in_the_address_and_a_link_works_once(new_page, browser, gateway, tmp_path):
     addresses, link = [], sample.link(gateway)
-    page.on("request", lambda request: addresses.append(request.url))
-    page.goto(link)
-    expect(page.locator("h1")).to_have_text("No requests yet")
-    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")["entries"]
+    new_page.on("request", lambda request: addresses.append(request.url))
+    new_page.goto(link)
+    expect(new_page.locator("h1")).to_have_text("No requests yet")
+    history = new_page.context.new_cdp_session(new_page).send("Page.getNavigationHistory")["entries"]
     assert [entry["url"] for entry in history] == ["about:blank", f"{gateway.url}/trimtab/"]
     assert Access(tmp_path / "state").token() not in json.dumps([history, addresses])
-    assert page.context.cookies() == []
-    page.reload()
-    expect(page.locator("h1")).to_have_text("No requests yet")
+    assert new_page.context.cookies() == []
+    new_page.reload()
+    expect(new_page.locator("h1")).to_have_text("No requests yet")
     with browser.new_page() as other:
         other.goto(link)
         expect(other.locator("main")).to_contain_text("trimtab visual")
@@ -221,20 +248,20 @@ def test_the_keyboard_reaches_and_reads_everything(page, busy):
     expect(page.get_by_role("region", name="After")).to_contain_text("60 passed")
 
 
-def test_new_requests_do_not_take_away_what_is_being_read(page, gateway, upstream):
+def test_new_requests_do_not_take_away_what_is_being_read(new_page, gateway, upstream):
     agent = Agent(gateway, upstream, "chat").user("Go.")
     sample.run(agent, "curl localhost/api", sample.listing("a"))
     agent.send()
     gateway.rows(2)
-    page.clock.install()
-    open_conversation(page, gateway)
-    page.locator("summary").click()
+    new_page.clock.install()
+    open_conversation(new_page, gateway)
+    new_page.locator("summary").click()
     agent.user("And?").send()
-    skip_to_next_poll(page, gateway, 3)
-    page.get_by_role("button", name="Show new requests").wait_for()
-    expect(page.get_by_role("region", name="Before")).to_be_visible()
-    page.get_by_role("button", name="Show new requests").click()
-    expect(page.locator(".figures")).to_contain_text("3 requests")
+    skip_to_next_poll(new_page, gateway, 3)
+    new_page.get_by_role("button", name="Show new requests").wait_for()
+    expect(new_page.get_by_role("region", name="Before")).to_be_visible()
+    new_page.get_by_role("button", name="Show new requests").click()
+    expect(new_page.locator(".figures")).to_contain_text("3 requests")
 
 
 def test_memory_is_searched_followed_and_forgotten(page, gateway):

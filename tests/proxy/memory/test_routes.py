@@ -15,16 +15,23 @@ BO = {"x-trimtab-user": "bo"}
 
 
 @pytest.fixture
-def client(open_memory):
+def embeddings():
+    """Off unless a test asks, since making a vector index takes longer than the rest of a test."""
+    return False
+
+
+@pytest.fixture
+def client(open_memory, embeddings):
     async def identify(request):
         return SimpleNamespace(space=request.headers["x-trimtab-user"] or None, tenant="", label="")
 
-    app = Starlette(routes=memory_routes(open_memory(embeddings=True), identify))
+    app = Starlette(routes=memory_routes(open_memory(embeddings=embeddings), identify))
     client = TestClient(app, base_url="http://test/trimtab/memory", headers={"x-trimtab-user": "ana"})
     assert client.post("add", json={"messages": [BEES]}).json() == {"ids": [1], "indexed": True}
     return client
 
 
+@pytest.mark.parametrize("embeddings", [True])
 def test_what_was_added_is_found_at_once_by_each_retriever(client):
     for retriever in ("bm25", "embedding"):
         found = client.post("search", json={"query": "bees", "max_tokens": 100, "retriever": retriever}).json()
@@ -43,6 +50,7 @@ def test_a_chat_history_is_taken_as_it_is_without_its_instructions(client):
     assert [one["id"] for one in client.get("list?before=2&speaker=ana").json()["entries"]] == [1]
 
 
+@pytest.mark.parametrize("embeddings", [True])
 def test_another_user_sees_and_removes_nothing(client):
     assert client.post("search", json={"query": "bees"}, headers=BO).json() == {"context": "", "results": []}
     assert client.get("entries/1", headers=BO).status_code == 404
@@ -60,6 +68,7 @@ def test_an_import_lands_in_the_callers_space_whatever_it_names(client):
     assert client.get("entries/2", headers=BO).json()["links"] == []
 
 
+@pytest.mark.parametrize("embeddings", [True])
 def test_export_forget_import_and_consolidate(client):
     exported = client.get("export")
     assert client.post("forget", json={"all": True}).json() == {"forgotten": 1}

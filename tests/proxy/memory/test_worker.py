@@ -17,6 +17,12 @@ PARIS = MemoryTurn("user", "My home town is Paris.", "Ana", day("2023-01-02"))
 LYON = MemoryTurn("user", "My home town is Lyon.", "Ana", day("2024-01-02"))
 
 
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.memory.worker.POLL_SECONDS", 0.05)
+    monkeypatch.setattr("trimtab.proxy.memory.worker.REST_PER_WORK", 0)
+
+
 @pytest.fixture
 def memory(open_memory, models):
     models.script["Statements"] = restate
