@@ -1,7 +1,7 @@
 """Who wrote an item: a person, the agent that they run, or a tool."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.steps import Turn
@@ -35,6 +35,10 @@ def is_tool_output(text: str) -> bool:
 def is_transient(text: str) -> bool:
     """The client will move or remove this message, so it is no part of the history."""
     return text.startswith(_MOVING_CONTEXT)
+
+
+def announces_compaction(headers: Mapping[str, str]) -> bool:
+    return '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "")
 
 
 def asks_for_summary(text: str) -> bool:

@@ -18,7 +18,7 @@ class CacheHit:
     """The part of the prompt in hand that the provider holds. `sizes` are the tokens sent for each item."""
 
     rules: Rules
-    head: int = 0  # tokens of tools and system prompt
+    head_tokens: int = 0  # of tools and system prompt
     end: int = 0  # items
     boundaries: Sequence[int] = ()  # item positions at which a read can end, where it matches by breakpoints
     miss: str = ""  # why it holds less than the last request, where the gateway is not the cause
@@ -31,7 +31,7 @@ class CacheHit:
         return known[bisect_right(known, change) - 1]
 
     def tokens(self, sizes: Sequence[int], until: int) -> int:
-        return 0 if until == HEAD else self.head + sum(sizes[: min(until, self.end)])
+        return 0 if until == HEAD else self.head_tokens + sum(sizes[: min(until, self.end)])
 
     def price(self, totals: Sequence[int], change: int, removed: int) -> float:
         """The extra cost of this request, if `removed` cached tokens go and the prompt first differs at `change`.
@@ -39,7 +39,7 @@ class CacheHit:
         `totals` are the running sums of the sizes.
         """
         kept = self.kept_until(change)
-        lost = totals[self.end] - totals[min(max(kept, 0), self.end)] + (self.head if kept == HEAD else 0)
+        lost = totals[self.end] - totals[min(max(kept, 0), self.end)] + (self.head_tokens if kept == HEAD else 0)
         return (self.rules.write - self.rules.read) * max(lost - removed, 0)
 
 
@@ -48,7 +48,7 @@ class Cache:
     """What a provider holds after a request. The default is nothing."""
 
     model: str | None = None
-    head: bytes = b""  # the key of the tools and system prompt
+    head_key: bytes = b""  # of the tools and system prompt
     length: int = 0  # items
     breakpoints: Sequence[int] = ()
     transients: Sequence[int] = ()
@@ -62,12 +62,12 @@ class Cache:
         head, breakpoints = (decision.client_head, ()) if direct else (decision.sent_head, decision.breakpoints)
         return cls(decision.model, head, decision.length, breakpoints, decision.transients, decision.time)
 
-    def hit(self, conversation: Conversation, head: bytes, head_tokens: int, rules: Rules, now: float) -> CacheHit:
+    def hit(self, conversation: Conversation, head_key: bytes, head_tokens: int, rules: Rules, now: float) -> CacheHit:
         if self.model is None:
             return CacheHit(rules)
         if reason := self._lapsed(conversation, rules, now):
             return CacheHit(rules, miss=reason)
-        if head != self.head:
+        if head_key != self.head_key:
             return CacheHit(rules, miss=HEAD_CHANGED)
         end = min([self.length, *set(self.transients).difference(conversation.transients)])
         miss = "the client removed a message from its history" if end < self.length else ""
@@ -96,5 +96,5 @@ def direct_hit(conversation: Conversation, previous: Decision | None, rules: Rul
     """Without the gateway. A changed system prompt is taken to be read from the cache, and what follows it not."""
     cache = Cache.left_by(previous, direct=True)
     hit = cache.hit(conversation, conversation.head_key, conversation.head_tokens, rules, now)
-    same_tools = hit.miss == HEAD_CHANGED and cache.head.startswith(conversation.tools.order)
+    same_tools = hit.miss == HEAD_CHANGED and cache.head_key.startswith(conversation.tools.order)
     return CacheHit(rules, conversation.head_tokens) if same_tools else hit

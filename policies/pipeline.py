@@ -25,7 +25,10 @@ MOST_SPACES = 400
 
 
 def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs) -> Outcome:
-    """`previous` is the decision for the longest known prefix of this history. It is not changed."""
+    """`previous` is the decision for the longest known prefix of this history. It is not changed.
+
+    Memory needs I/O, so its step comes afterwards, in `with_memory`.
+    """
     decision = _extend(conversation, previous, inputs)
     head = _stabilize(conversation, decision, inputs)
     hit = _look_up_cache(conversation, previous, head, inputs)
@@ -127,16 +130,21 @@ def _stabilize(conversation: Conversation, decision: Decision, inputs: Inputs) -
     closing: Kind | None = Kind.SYSTEM if late_system else Kind.USER
     # The closing note is gone from the next request. Signed thinking would be bound to it, a provider that stores
     # the request would keep it, and a reply that the client has begun must come last.
-    held = conversation.continues or (conversation.stored and not decision.resends)
+    provider_holds = conversation.continues or (conversation.stored and not decision.resends)
     thinks = conversation.thinks or conversation.signed_end or inputs.rules.thinks
-    if thinks or held or conversation.reply_end == len(conversation.items):
+    if thinks or provider_holds or conversation.reply_end == len(conversation.items):
         closing = None
     stable = stabilize(conversation, decision.head, NoteRules(closing, inputs.keep_attribution))
     decision.head, decision.sent_head = stable.head, stable.key
     wants_key = decision.head.stabilized and inputs.mode.stabilizer.cache_key and inputs.rules.cache_key
     # Conversations share a key only where they share a cacheable head.
     own = "" if conversation.head_tokens >= inputs.rules.minimum else decision.conversation
-    if wants_key and not decision.cache_key and conversation.tokens >= inputs.rules.minimum and not (own and held):
+    if (
+        wants_key
+        and not decision.cache_key
+        and conversation.tokens >= inputs.rules.minimum
+        and not (own and provider_holds)
+    ):
         decision.cache_key = digest(inputs.caller, stable.shared_key.hex(), own).hex()[:24]
     return stable
 

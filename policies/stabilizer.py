@@ -24,7 +24,7 @@ MOST_VARYING_LINES = 8
 # Moving a line gains nothing unless a cacheable amount of text follows it.
 WORTH_MOVING_CHARACTERS = 500
 # Anthropic reads this line by its position, and leaves it out of the cache by itself.
-ATTRIBUTION = "x-anthropic-billing-header:"
+ATTRIBUTION, ATTRIBUTION_HOST = "x-anthropic-billing-header:", "api.anthropic.com"
 
 LONGEST_LINE = 400
 

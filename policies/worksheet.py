@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from trimtab.policies.cache import HEAD, CacheHit, Forecast
 from trimtab.policies.conversation import Conversation, CountTokens, estimate_tokens
 from trimtab.policies.decision import Decision, Outbound
-from trimtab.policies.memory.access import MemoryAccess
+from trimtab.policies.memory.spaces import MemoryAccess
 from trimtab.policies.mode import Mode
 from trimtab.policies.provider import Feature, Rules
 from trimtab.policies.recall.exchange import Exchange

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from cachetools import FIFOCache
 
 from trimtab.policies.conversation import BY_MODEL, Conversation, digest
-from trimtab.policies.memory.access import MemoryAccess
+from trimtab.policies.memory.spaces import MemoryAccess
 from trimtab.proxy.settings import Settings
 
 AUTO_PROJECT = "auto"

@@ -1,4 +1,8 @@
-"""The ledger's totals, in words."""
+"""The ledger's totals, in words.
+
+A figure starts in `bookkeeping.request_row`, is a column of `Row` (with a migration), and is summed into `Totals`,
+both in adapters/store/ledger.py. `summary_rows` gives it a line in the report.
+"""
 
 from dataclasses import asdict
 from typing import Any
@@ -20,7 +24,7 @@ def amount(money: Money) -> str:
     return f"{dollars} and {tokens}" if money.dollars else tokens
 
 
-def verdict(totals: Totals) -> str:
+def result_in_words(totals: Totals) -> str:
     gain, direct = saved(totals), totals.estimated_direct
     parts = []
     for part, whole, unit in (
@@ -38,9 +42,8 @@ def summary_line(totals: Totals) -> str:
         return "trimtab: no request went through the gateway"
     if totals.requests == totals.unmeasured + totals.failed:
         return f"trimtab: {totals.requests} requests, and no usage was reported for them"
-    return (
-        f"trimtab: {totals.requests} requests cost {amount(totals.spent)}; by estimate, the gateway {verdict(totals)}"
-    )
+    cost, result = amount(totals.spent), result_in_words(totals)
+    return f"trimtab: {totals.requests} requests cost {cost}; by estimate, the gateway {result}"
 
 
 def summary_rows(totals: Totals) -> list[tuple[str, str]]:
@@ -50,7 +53,7 @@ def summary_rows(totals: Totals) -> list[tuple[str, str]]:
         ("Tokens", tokens),
         ("Spent", amount(totals.spent)),
         ("Without the gateway (estimate)", amount(totals.estimated_direct)),
-        ("Result (estimate)", verdict(totals)),
+        ("Result (estimate)", result_in_words(totals)),
         ("Rewrites, recalls, fail-opens", f"{totals.rewrites:,}, {totals.recalls:,}, {totals.fail_opens:,}"),
     ]
     if totals.helper_calls:

@@ -87,9 +87,7 @@ def join(base: str, path: str, dialect: Dialect) -> str:
 
 
 def refuse_loops(settings: Settings, port: int) -> None:
-    named = {"upstream": settings.upstream, "messages_upstream": settings.messages_upstream}
-    named |= {f"routes.{name}.upstream": route.upstream for name, route in settings.routes.items()}
-    for name, url in named.items():
+    for name, (url, _) in settings.upstreams.items():
         if url and url.port == port and _is_this_machine(url.host or "", settings.host):
             raise SettingsError(f"setting '{name}' is the gateway's own address: give the provider's base URL")
 

@@ -15,9 +15,9 @@ from trimtab.proxy.background import Judge, Prose
 from trimtab.proxy.bookkeeping import Bookkeeper
 from trimtab.proxy.configuration import Configuration
 from trimtab.proxy.identity import AcceptedTokens
-from trimtab.proxy.learning import Learnt
 from trimtab.proxy.memory.service import Memory
 from trimtab.proxy.metrics import Metrics
+from trimtab.proxy.observations import Observations
 from trimtab.proxy.routing import join
 from trimtab.proxy.settings import HelperSettings, Settings, key_in
 
@@ -36,7 +36,7 @@ class Services:
         self.metrics = Metrics()
         self.bookkeeper = Bookkeeper(self.ledger, self.metrics, settings.run_id)
         self.tokenizer = Tokenizer()
-        self.learnt = Learnt(self.configuration)
+        self.observations = Observations(self.configuration)
         self.accepted_tokens = AcceptedTokens()
         self.prose = Prose(self.metrics)
         self.judge = Judge(VerdictStore(self.database), self.metrics)

@@ -69,7 +69,7 @@ class ModelSettings(Rules):
     @field_validator("breakpoint_field")
     @classmethod
     def _known_to_a_dialect(cls, name: str | None) -> str | None:
-        known = sorted({dialect.rules.breakpoint_field for dialect in DIALECTS.values()})
+        known = sorted({dialect.format_rules.breakpoint_field for dialect in DIALECTS.values()})
         if name not in (None, *known):
             raise ValueError(f"it must be one of: {', '.join(known)}")
         return name
@@ -125,6 +125,15 @@ class Settings(BaseSettings, Mode):
     def reloaded(self) -> "Settings":
         """With the file as it is now, under the same flags."""
         return load_settings(**self._flags)
+
+    @property
+    def upstreams(self) -> dict[str, tuple[HttpUrl | None, str | None]]:
+        """By the name of its setting, each upstream's address and the variable that holds its shared key."""
+        names = dict.fromkeys(dialect.upstream_setting for dialect in DIALECTS.values())
+        named = {name: (getattr(self, name), getattr(self, f"{name}_key_variable")) for name in names}
+        return named | {
+            f"routes.{name}.upstream": (one.upstream, one.key_variable) for name, one in self.routes.items()
+        }
 
     @property
     def file(self) -> Path:
@@ -189,6 +198,6 @@ def _refuse_unknown_variables() -> None:
 
 def _refuse_keys_without_upstream(settings: Settings) -> None:
     """A forgotten setting must not send one provider's key to the default one."""
-    for name in ("upstream", "messages_upstream"):
-        if getattr(settings, f"{name}_key_variable") and not getattr(settings, name):
+    for name, (url, key_variable) in settings.upstreams.items():
+        if key_variable and not url:
             raise SettingsError(f"setting '{name}_key_variable': also set '{name}', the address that the key is for")

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope
 
+from trimtab.adapters.compression import TooLargeError, UndecodableError
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.proxy.access import API_KEY_HEADERS, RefusedError
@@ -61,7 +62,10 @@ async def with_shared_key(request: Request, target: Target, max_body_bytes: int)
     _refuse_other_routes(request.method, target.address)
     body = b""
     if request.method == "POST":
-        body = await read_body(request, max_body_bytes)
+        try:
+            body = await read_body(request, max_body_bytes)
+        except (TooLargeError, UndecodableError) as error:
+            raise RefusedError(413 if isinstance(error, TooLargeError) else 400, str(error)) from error
         await asyncio.to_thread(refuse_references, body)
     headers = [(name, value) for name, value in scope["headers"] if _HEADERS.fullmatch(name)]
     headers += [(b"content-length", b"%d" % len(body))] if body else []
@@ -73,9 +77,9 @@ async def with_shared_key(request: Request, target: Target, max_body_bytes: int)
 
 
 def check_shared_keys(settings: Settings) -> None:
-    routes = (route.key_variable for route in settings.routes.values())
-    for variable in filter(None, (settings.upstream_key_variable, settings.messages_upstream_key_variable, *routes)):
-        key_in(variable)
+    for _, variable in settings.upstreams.values():
+        if variable:
+            key_in(variable)
 
 
 def _brings_own_key(scope: Scope) -> bool:

@@ -26,7 +26,7 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] 
     return [(name, value) for name, value in lowered if name not in dropped and not name.startswith(_OWN)]
 
 
-class Upstream:
+class UpstreamClient:
     def __init__(self, settings: Settings) -> None:
         timeout = httpx2.Timeout(settings.idle_timeout, connect=settings.connect_timeout)
         self._extensions = {"timeout": timeout.as_dict()}

@@ -74,7 +74,7 @@ class Dialect(ABC):
     history_field: ClassVar[str]
     message_shape: ClassVar[Any]
     system_field: ClassVar[str | None] = None
-    rules: ClassVar[FormatRules] = FormatRules("prompt_cache_breakpoint")
+    format_rules: ClassVar[FormatRules] = FormatRules("prompt_cache_breakpoint")
 
     def traits(self, field: Field) -> Traits:
         options = field("prompt_cache_options")
@@ -96,9 +96,6 @@ class Dialect(ABC):
 
     def starts_compaction(self, message: Json) -> bool:
         """Whether this element, at the end of a history, has the provider replace that history with a summary."""
-        return False
-
-    def announces_compaction(self, headers: Mapping[str, str]) -> bool:
         return False
 
     def takes_free_text(self, call: Json) -> bool:
@@ -150,7 +147,7 @@ class Dialect(ABC):
     # Replies and errors.
 
     @abstractmethod
-    def reply(self, field: Field, hidden: CallFilter | None) -> Reply: ...
+    def reply(self, field: Field, calls: CallFilter | None) -> Reply: ...
 
     def error(self, status: int, message: str) -> Json:
         kind = "invalid_request_error" if status < 500 else "server_error"

@@ -92,7 +92,9 @@ class Chat(Dialect):
 
     def with_breakpoint(self, message: Json, lifetime: str) -> Json:
         return message | {
-            "content": content.with_breakpoint(message["content"], {self.rules.breakpoint_field: {"mode": "explicit"}})
+            "content": content.with_breakpoint(
+                message["content"], {self.format_rules.breakpoint_field: {"mode": "explicit"}}
+            )
         }
 
     def contents(self, message: Json) -> list[Any]:
@@ -108,8 +110,8 @@ class Chat(Dialect):
         function = {"name": RECALL_TOOL, "description": DESCRIPTION, "parameters": PARAMETERS}
         return [*tools, {"type": "function", "function": function}]
 
-    def reply(self, field: Field, hidden: CallFilter | None) -> Reply:
-        return ChatReply(hidden, shows_usage=not self.usage_fields(field))
+    def reply(self, field: Field, calls: CallFilter | None) -> Reply:
+        return ChatReply(calls, shows_usage=not self.usage_fields(field))
 
     def usage_fields(self, field: Field) -> Json:
         options = field("stream_options")
@@ -151,13 +153,13 @@ def call_parts(call: Json) -> tuple[str, str]:
 
 
 class ChatReply(Reply):
-    def __init__(self, hidden: CallFilter | None, shows_usage: bool) -> None:
+    def __init__(self, calls: CallFilter | None, shows_usage: bool) -> None:
         self._shows_usage = shows_usage
         self._envelope: Json = {}
         self._numbering = Numbering()
         self._earlier: Json = {}
         self._message: Json = {}
-        super().__init__(hidden)
+        super().__init__(calls)
 
     def next_round(self) -> None:
         super().next_round()
@@ -191,7 +193,7 @@ class ChatReply(Reply):
             return self._hold(chunk) if self.altered else event.raw
         if self.altered and self.ended:
             return self._hold(chunk)
-        if not self.hidden:
+        if not self.filter:
             self.ended |= any(choice.get("finish_reason") for choice in choices)
             return event.raw
         return self._feed_choice(event, chunk, choices[0])
@@ -224,7 +226,7 @@ class ChatReply(Reply):
         return data_event(chunk | self._envelope | {"choices": [shown]}) if wanted else b""
 
     def _feed_call(self, fragment: Json) -> Json | None:
-        assert self.hidden
+        assert self.filter
         # Some servers number no call, or give them all the same number.
         key = (fragment.get("index"), fragment.get("id"))
         if not key[1]:
@@ -234,7 +236,7 @@ class ChatReply(Reply):
         if key in self._numbering.numbers:
             return fragment | {"index": self._numbering.of(key)}
         name = settled((call.get("function") or call.get("custom") or {}).get("name")) or ""
-        if RECALL_TOOL.startswith(name) or self.hidden.holds(name):
+        if RECALL_TOOL.startswith(name) or self.filter.holds(name):
             return None
         released: Json = settled(call) | {"index": self._numbering.of(key)}
         return released
@@ -242,7 +244,7 @@ class ChatReply(Reply):
     def _release(self) -> list[Json]:
         released = []
         for key, call in self._calls.items():
-            if self.hidden and self.hidden.intercepts(*call_parts(settled(call))):
+            if self.filter and self.filter.intercepts(*call_parts(settled(call))):
                 self.altered = True
             elif key not in self._numbering.numbers:
                 released.append(settled(call) | {"index": self._numbering.of(key)})
@@ -255,7 +257,7 @@ class ChatReply(Reply):
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
         self.ended, self._body = True, body
-        if self.hidden and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
+        if self.filter and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
             choice = body["choices"][0]
             self.complete = choice.get("finish_reason") not in ("length", "content_filter")
             self._message = {name: value for name, value in choice["message"].items() if name != "tool_calls"}

@@ -62,7 +62,7 @@ class Messages(Dialect):
     message_shape = MessagesTurn
     system_field = "system"
     # Few models take a late system message in this format.
-    rules = FormatRules("cache_control", late_system=False, cache_key=False)
+    format_rules = FormatRules("cache_control", late_system=False, cache_key=False)
     no_tools: ClassVar[Any] = {"type": "none"}
 
     def claims(self, path: str, headers: Mapping[str, str]) -> bool:
@@ -104,7 +104,9 @@ class Messages(Dialect):
 
     def with_breakpoint(self, message: Json, lifetime: str) -> Json:
         point = {"type": "ephemeral"} | ({"ttl": lifetime} if lifetime else {})
-        return message | {"content": content.with_breakpoint(message["content"], {self.rules.breakpoint_field: point})}
+        return message | {
+            "content": content.with_breakpoint(message["content"], {self.format_rules.breakpoint_field: point})
+        }
 
     def contents(self, message: Json) -> list[Any]:
         blocks = content.parts_of(message.get("content"))
@@ -125,8 +127,8 @@ class Messages(Dialect):
         following = field("cache_control") if following is None else following
         return str(following.get("ttl") or "") if isinstance(following, dict) else ""
 
-    def reply(self, field: Field, hidden: CallFilter | None) -> Reply:
-        return MessagesReply(hidden)
+    def reply(self, field: Field, calls: CallFilter | None) -> Reply:
+        return MessagesReply(calls)
 
     def error(self, status: int, message: str) -> Json:
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
@@ -156,11 +158,11 @@ def _block_item(single: Any) -> Item | None:
 
 
 class MessagesReply(Reply):
-    def __init__(self, hidden: CallFilter | None) -> None:
+    def __init__(self, calls: CallFilter | None) -> None:
         self._numbering = Numbering()
         self._shown: list[Json] = []
         self._blocks: dict[Any, Json] = {}
-        super().__init__(hidden)
+        super().__init__(calls)
 
     def next_round(self) -> None:
         super().next_round()
@@ -189,15 +191,15 @@ class MessagesReply(Reply):
             self.ended = True
             self.complete &= kind != "error"
             return b"" if self.altered and kind != "error" else event.raw
-        return self._feed_block(event, value) if self.hidden and "index" in value else event.raw
+        return self._feed_block(event, value) if self.filter and "index" in value else event.raw
 
     def _feed_block(self, event: Event, value: Json) -> bytes:
-        assert self.hidden
+        assert self.filter
         index = value["index"]
         block = self._blocks.setdefault(index, {})
         if start := value.get("content_block"):
             accumulate(block, start)
-            if start.get("type") == "tool_use" and self.hidden.holds(start.get("name")):
+            if start.get("type") == "tool_use" and self.filter.holds(start.get("name")):
                 self._held[index] = []
         elif delta := value.get("delta"):
             fields = {name: inner for name, inner in delta.items() if name != "type"}
@@ -222,7 +224,7 @@ class MessagesReply(Reply):
         self._report(body.get("usage"))
         self._stop(body)
         self.ended, self._ending = True, body
-        if self.hidden and fits(body, MessagesBody):
+        if self.filter and fits(body, MessagesBody):
             self._blocks = dict(enumerate(body.get("content") or []))
             self.altered |= any(map(self._is_hidden, self._blocks.values()))
 
@@ -268,7 +270,7 @@ class MessagesReply(Reply):
 
     def _is_hidden(self, block: Json) -> bool:
         is_call = block.get("type") == "tool_use"
-        return bool(self.hidden and is_call and self.hidden.intercepts(block.get("name", ""), text(block.get("input"))))
+        return bool(self.filter and is_call and self.filter.intercepts(block.get("name", ""), text(block.get("input"))))
 
     def _shown_so_far(self) -> list[Json]:
         return [*self._shown, *(block for block in map(_finished, self._blocks.values()) if not self._is_hidden(block))]

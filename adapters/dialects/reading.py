@@ -20,7 +20,7 @@ _NO_ELEMENT = Element(b"")
 
 KEPT_BYTES, KEPT_BODIES = 4 * 2**20, 256
 SMALLEST_BYTES = 16_384
-RESTLESS_ELEMENTS = 3  # clients move breakpoints and context messages among their last few
+CHANGING_ELEMENTS = 3  # clients move breakpoints and context messages among their last few
 _PROBE_BYTES = 64
 
 
@@ -53,7 +53,7 @@ class Prefixes:
 
     def keep(self, body: bytes, opening: int, closing: int, elements: Elements, superseded: Prefix | None) -> None:
         """The history's elements lie in `body[opening:closing]`."""
-        count = len(elements.all) - RESTLESS_ELEMENTS
+        count = len(elements.all) - CHANGING_ELEMENTS
         if count < 1 or len(body) < SMALLEST_BYTES:
             return
         cut = closing

@@ -25,8 +25,8 @@ class CallFilter:
 class Reply(ABC):
     """Does no I/O. While nothing has been taken out, events go on with their original bytes."""
 
-    def __init__(self, hidden: CallFilter | None) -> None:
-        self.hidden = hidden
+    def __init__(self, calls: CallFilter | None) -> None:
+        self.filter = calls
         self.altered = False  # a call was taken out, so the end of the reply has to be written anew
         self.rounds = 0
         self.usage: Usage | None = None

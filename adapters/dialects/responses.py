@@ -1,6 +1,5 @@
 """OpenAI Responses."""
 
-from collections.abc import Mapping
 from typing import Any, Required, TypedDict
 
 from trimtab.adapters.dialects import content
@@ -87,9 +86,6 @@ class Responses(Dialect):
     def starts_compaction(self, message: Json) -> bool:
         return message.get("type") == "compaction_trigger"
 
-    def announces_compaction(self, headers: Mapping[str, str]) -> bool:
-        return '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "")
-
     def takes_free_text(self, call: Json) -> bool:
         return call.get("type") == "custom_tool_call"
 
@@ -112,7 +108,7 @@ class Responses(Dialect):
         name = _content_field(message)
         return message | {
             name: content.with_breakpoint(
-                message[name], {self.rules.breakpoint_field: {"mode": "explicit"}}, "input_text"
+                message[name], {self.format_rules.breakpoint_field: {"mode": "explicit"}}, "input_text"
             )
         }
 
@@ -144,8 +140,8 @@ class Responses(Dialect):
         """A plain string, which takes no breakpoint."""
         return "\n\n".join(part["text"] for message in messages for part in self.contents(message))
 
-    def reply(self, field: Field, hidden: CallFilter | None) -> Reply:
-        return ResponsesReply(hidden, stored=field("store") is not False)
+    def reply(self, field: Field, calls: CallFilter | None) -> Reply:
+        return ResponsesReply(calls, stored=field("store") is not False)
 
 
 def _content_field(message: Json) -> str:
@@ -158,7 +154,7 @@ def call_parts(call: Json) -> tuple[str, str]:
 
 
 class ResponsesReply(Reply):
-    def __init__(self, hidden: CallFilter | None, stored: bool) -> None:
+    def __init__(self, calls: CallFilter | None, stored: bool) -> None:
         self._stored = stored
         self._opening: Json = {}
         self._numbering = Numbering()
@@ -166,7 +162,7 @@ class ResponsesReply(Reply):
         self._shown: list[Json] = []
         self._items: dict[Any, Json] = {}
         self._response: Json = {}
-        super().__init__(hidden)
+        super().__init__(calls)
 
     def next_round(self) -> None:
         super().next_round()
@@ -188,7 +184,7 @@ class ResponsesReply(Reply):
             self.ended = True
         elif kind in _OPENING:
             self._opening = self._opening or value.get("response") or {}
-        if not self.hidden:
+        if not self.filter:
             self._sequence = value.get("sequence_number") or self._sequence
             return event.raw
         if kind in _ENDING:
@@ -202,13 +198,13 @@ class ResponsesReply(Reply):
         return self._feed_item(event, value)
 
     def _feed_item(self, event: Event, value: Json) -> bytes:
-        assert self.hidden
+        assert self.filter
         item = value.get("item")
         index = value.get("output_index", item.get("id") or item.get("call_id") if item else value.get("item_id"))
         done = value["type"] == "response.output_item.done"
         if item and done:
             self._items[index if index is not None else len(self._items)] = item
-        if item and item.get("type") in tuple(CALL_FIELDS) and self.hidden.holds(item.get("name")):
+        if item and item.get("type") in tuple(CALL_FIELDS) and self.filter.holds(item.get("name")):
             self._held.setdefault(index, [])
         if index not in self._held:
             return self._emit(value, event)
@@ -262,14 +258,14 @@ class ResponsesReply(Reply):
 
     def _is_hidden(self, item: Json) -> bool:
         return bool(
-            self.hidden and item.get("type") in tuple(CALL_FIELDS) and self.hidden.intercepts(*call_parts(item))
+            self.filter and item.get("type") in tuple(CALL_FIELDS) and self.filter.intercepts(*call_parts(item))
         )
 
     def _shown_so_far(self) -> list[Json]:
         return [*self._shown, *(item for item in self.output() if not self._is_hidden(item))]
 
     def _for_client(self) -> Json:
-        response: Json = _without_recall(self._response) if self.hidden else self._response
+        response: Json = _without_recall(self._response) if self.filter else self._response
         if not self.altered:
             return response
         response = response | {"output": self._shown_so_far()}

@@ -21,11 +21,12 @@ class VerdictStore:
         self._database = database
 
     def find(self, links: Sequence[bytes]) -> dict[bytes, Verdict | None]:
-        """The newest of these turns that have been claimed. None is a verdict that has not come, or never will."""
-        by_id = {address(link + _KIND): link for link in links[-LOOKUP_BATCH:]}
-        query = sql.select(exchanges.c.id, exchanges.c.sealed).where(exchanges.c.id.in_(by_id))
+        """Those of these turns that have been claimed. None is a verdict that has not come, or never will."""
+        by_id = {address(link + _KIND): link for link in links}
+        ids, query = list(by_id), sql.select(exchanges.c.id, exchanges.c.sealed)
+        batches = (ids[at : at + LOOKUP_BATCH] for at in range(0, len(ids), LOOKUP_BATCH))
         with self._database.transaction() as connection:
-            rows = connection.execute(query).all()
+            rows = [row for batch in batches for row in connection.execute(query.where(exchanges.c.id.in_(batch)))]
         return {by_id[row.id]: unseal(by_id[row.id] + _KIND, row.sealed, Verdict) for row in rows}
 
     def claim(self, links: Sequence[bytes], conversation: str) -> bool:

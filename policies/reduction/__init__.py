@@ -43,7 +43,7 @@ class Pass:
 
 # The passes that omit come before those that repack, while the lines still have the numbers that recall knows.
 PASSES = (
-    Pass("wrappers", unwrap, LosslessOptions()),
+    Pass("wrappers", unwrap, LosslessOptions()),  # the string literals that clients wrap output in
     Pass("terminal", clean_terminal, LosslessOptions(), in_place=True),
     Pass("html", html_to_text, OmittingOptions()),
     Pass("blobs", omit_blobs, OmittingOptions(), in_place=True),

@@ -12,7 +12,7 @@ from trimtab.policies.reduction.content import is_diff, is_source
 from trimtab.policies.reduction.purpose import Purpose
 
 _MARKER_CHARS = 200  # leaving out less than this gains nothing
-_PIECE_CHARS = 64_000
+_CHUNK_CHARS = 64_000
 
 
 class LosslessOptions(Options):
@@ -60,11 +60,11 @@ class Draft:
         return "\n".join(shown)
 
 
-def pieces(text: str) -> Iterator[str]:
+def chunks(text: str) -> Iterator[str]:
     """The whole text, cut only after line ends. A regular expression holds the interpreter lock until it is done."""
     at = 0
     while at < len(text):
-        end = text.find("\n", at + _PIECE_CHARS) + 1 or len(text)
+        end = text.find("\n", at + _CHUNK_CHARS) + 1 or len(text)
         yield text[at:end]
         at = end
 

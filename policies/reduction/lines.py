@@ -6,7 +6,7 @@ from operator import eq
 
 from pydantic import Field
 
-from trimtab.policies.reduction.draft import Draft, LosslessOptions, pieces
+from trimtab.policies.reduction.draft import Draft, LosslessOptions, chunks
 
 _RUN_NOTE = "[trimtab: the line above occurs "
 _MARGIN = re.compile(r"\n( {0,5}[0-9]{1,6})(?=[\t→])")
@@ -39,7 +39,7 @@ def unpad_line_numbers(draft: Draft, options: LineNumberOptions) -> str:
     """`cat -n`, `nl` and file viewers pad each number to six columns, which costs two tokens a line."""
     if "→" not in draft.text and "0\t" not in draft.text:
         return draft.text
-    return "".join(map(_unpad, pieces(draft.text)))
+    return "".join(map(_unpad, chunks(draft.text)))
 
 
 def _unpad(text: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from trimtab.policies.reduction.draft import Draft, LosslessOptions, pieces
+from trimtab.policies.reduction.draft import Draft, LosslessOptions, chunks
 
 # Colours, erasing a line, and showing or hiding the cursor.
 _CODES = re.compile(r"\x1b(?:\[[0-9;:]{0,64}m|\[[012]?K|\[\?25[hl]|\(B)")
@@ -22,7 +22,7 @@ def clean_terminal(draft: Draft, options: LosslessOptions) -> str:
         return draft.text
     if "\x1b[" in draft.text and _COLOURED_HUNK.search(draft.text) and not _COLOURED_SIGN.search(draft.text):
         return draft.text  # a diff by words has nothing but colour to tell old from new
-    return "".join(map(_clean, pieces(draft.text)))
+    return "".join(map(_clean, chunks(draft.text)))
 
 
 def _clean(text: str) -> str:

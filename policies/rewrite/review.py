@@ -84,6 +84,13 @@ def fit_window(sheet: Worksheet) -> None:
     sheet.rewrite = Rewrite("overflow", start, before - sum(decision.sizes(items)))
 
 
+def may_evict(conversation: Conversation, previous: Decision | None, inputs: Inputs) -> bool:
+    """Whether deciding could need the verdicts on turns, which cost a read of the store."""
+    limit = size_limit(inputs)
+    tight = limit is not None and _may_exceed(conversation, previous or Decision(), limit)
+    return not inputs.replay_only and (inputs.mode.eviction.enabled or tight)
+
+
 def size_limit(inputs: Inputs) -> int | None:
     window = inputs.rules.window and int(WINDOW_SHARE * inputs.rules.window)
     return min(filter(None, (window, inputs.mode.max_context, inputs.limit)), default=None)

@@ -11,7 +11,7 @@ import tomlkit
 
 from trimtab.adapters.agents import AGENTS
 from trimtab.proxy.cli.options import FLAGS, given_flags, plain_errors, with_settings
-from trimtab.proxy.inspector.access import TICKET_SECONDS, Access
+from trimtab.proxy.inspector.login import TICKET_SECONDS, Access
 from trimtab.proxy.printable import printable
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.settings_file import edit_settings

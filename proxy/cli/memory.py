@@ -29,7 +29,7 @@ from trimtab.proxy.memory.service import Memory
 from trimtab.proxy.printable import printable
 from trimtab.proxy.route_errors import explained
 from trimtab.proxy.services import Services
-from trimtab.proxy.settings import Settings
+from trimtab.proxy.settings import Settings, key_in
 
 SHOWN_CHARACTERS = 300
 SHORT_NAME = 12
@@ -198,8 +198,7 @@ def consolidate(opened: Memory, space: str | None) -> None:
 
 def _open_space(opened: Memory, settings: Settings, user: str | None, variable: str) -> str:
     """The space that requests with this user and this API key get."""
-    if not (key := os.environ.get(variable, "").strip()):
-        raise click.ClickException(f"the variable {variable} is not set")
+    key = key_in(variable)
     credential = {"x-api-key": key} if key.startswith("sk-ant-api") else {"authorization": f"Bearer {key}"}
     caller = identify(credential | {"x-trimtab-user": quote(user or "")}, settings)
     if not caller.space:

@@ -11,7 +11,7 @@ from trimtab.adapters.store.database import Database, StoreError
 from trimtab.policies.mode import Mode
 from trimtab.proxy.cli.options import with_settings
 from trimtab.proxy.configuration import MODE_NAMES, announce_mode
-from trimtab.proxy.inspector.tunables import FILE, Tunable, option_names, tunables, tune
+from trimtab.proxy.mode_options import FILE, OptionValue, option_names, option_values, tune
 from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.settings import PREFIX, Settings
 from trimtab.proxy.settings_file import edit_settings
@@ -129,7 +129,7 @@ def _command(group: Group, subject: str, *examples: str) -> click.Command:
             settings = settings.reloaded()
         shown = shown or next((gateway.health.mode for gateway in answering_gateways(settings)), settings.mode)
         names = [*asked, *typed, *removed] or group.names
-        options = [option for option in tunables(settings, shown) if option.name in names]
+        options = [option for option in option_values(settings, shown) if option.name in names]
         if as_json:
             click.echo(json.dumps({"mode": shown, "options": list(map(asdict, options))}, indent=2))
         else:
@@ -141,7 +141,7 @@ def _command(group: Group, subject: str, *examples: str) -> click.Command:
     return command
 
 
-def _table(options: list[Tunable]) -> str:
+def _table(options: list[OptionValue]) -> str:
     rows = [("OPTION", "FROM", "VALUE")]
     for option in options:
         rows.append((option.name, option.source, "none" if option.value is None else json.dumps(option.value)))

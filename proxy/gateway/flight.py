@@ -101,8 +101,8 @@ class Attempt:
 class Flight:
     """The request's task owns it, and hands it to the ledger's thread at the end.
 
-    A planning thread may outlive its deadline. So it returns its plan, and touches only `parsed`, which is the same
-    whoever sets it, and `failures`, to which it appends.
+    A thread that works for it may outlive a deadline or a hang-up. So it returns its result, and touches only
+    `parsed`, which is the same whoever sets it, and `failures`, to which it appends.
     """
 
     target: Target

@@ -19,22 +19,25 @@ from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.reading import BodyReader
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import StoredDecision, variant_of
+from trimtab.policies.authors import announces_compaction
 from trimtab.policies.conversation import Conversation, Kind, chain, digest
 from trimtab.policies.decision import Decision
 from trimtab.policies.pipeline import decide, unabridged
 from trimtab.policies.recall.exchange import fingerprint, reply_at
 from trimtab.policies.rewrite.judging import summaries_pay
+from trimtab.policies.rewrite.review import may_evict
+from trimtab.policies.stabilizer import ATTRIBUTION_HOST
 from trimtab.policies.worksheet import Inputs, Outcome
 from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan
 from trimtab.proxy.gateway.memories import visit_memory
 from trimtab.proxy.identity import identify
-from trimtab.proxy.learning import endpoint_of
+from trimtab.proxy.observations import endpoint_of
 from trimtab.proxy.services import Services
 
 POLICY_THREADS = 8
 LEAST_REPLAY_SECONDS = 5
 RACES = 3
-STORE_REST_SECONDS = 2
+STORE_COOLDOWN_SECONDS = 2
 REFRESH_SECONDS = 60
 
 
@@ -45,7 +48,7 @@ class Planner:
         self._services = services
         self._pool = ThreadPoolExecutor(POLICY_THREADS, "policies")
         self._readers = {name: BodyReader(dialect, services.tokenizer.count) for name, dialect in DIALECTS.items()}
-        self._writes, self._reads = _Rest(), _Rest()
+        self._writes, self._reads = _Cooldown(), _Cooldown()
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -72,7 +75,7 @@ class Planner:
     def _parse(self, flight: Flight) -> Parsed | None:
         configuration, dialect, target = self._services.configuration, flight.dialect, flight.target
         try:
-            document = self._readers[dialect.name].read(flight.body, dialect.announces_compaction(flight.headers))
+            document = self._readers[dialect.name].read(flight.body, announces_compaction(flight.headers))
         except ValueError:
             return None  # the upstream will say what is wrong with it
         conversation, route = document.conversation, target.address.route
@@ -85,34 +88,34 @@ class Planner:
         mode = services.configuration.catalog.modes[flight.mode]
         return Inputs(
             mode,
-            parsed.rules.without_cache() if services.learnt.never_caches(parsed.endpoint) else parsed.rules,
+            parsed.rules.without_cache() if services.observations.never_caches(parsed.endpoint) else parsed.rules,
             flight.time,
             name=digest("conversation", links[-1].hex()).hex()[:12],
             caller=caller,
             memory=services.accepted_tokens.memory_of(parsed.caller),
             count=services.tokenizer.count,
             compressed=services.prose.ready(caller) if mode.prose.enabled else {},
-            refused=services.learnt.refused(parsed.endpoint) | flight.refused,
-            keep_attribution=urlsplit(flight.target.base_url).hostname == "api.anthropic.com",
+            refused=services.observations.refused(parsed.endpoint) | flight.refused,
+            keep_attribution=urlsplit(flight.target.base_url).hostname == ATTRIBUTION_HOST,
             limit=flight.limit,
             thinking_refused=flight.thinking_refused,
             replay_only=replay_only,
         )
 
     def _decide_or_replay(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
-        with flight.fail_open("store", StoreError), self._writes.unless_resting():
+        with flight.fail_open("store", StoreError), self._writes.unless_cooling():
             return self._decide(flight, parsed, inputs, links)
         return self._replay_unsaved(parsed, dataclasses.replace(inputs, replay_only=True), links)
 
     def _decide(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan:
         services, conversation = self._services, parsed.document.conversation
-        if services.helper_for and not inputs.replay_only:
-            inputs = dataclasses.replace(inputs, verdicts=services.judge.verdicts(conversation.items, links))
         for _ in range(RACES):
             stored, inputs = self._look_up(conversation, inputs, links)
             before = stored.decision if stored else None
             if before and (whole := _whole_if_needed(conversation, before, inputs)):
                 return Plan(parsed, inputs, links, whole, None)
+            if services.helper_for and may_evict(conversation, before, inputs):
+                inputs = dataclasses.replace(inputs, verdicts=services.judge.verdicts(conversation.items, links))
             plan = Plan(parsed, inputs, links, decide(conversation, before, inputs), stored)
             plan = visit_memory(flight, plan, before or Decision(), services)
             if before and _is_repeat(plan.outcome.decision, before):
@@ -127,7 +130,7 @@ class Planner:
     def _replay_unsaved(self, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
         """A locked or full store can still be read, and another process may have decided more."""
         conversation, stored = parsed.document.conversation, None
-        with suppress(StoreError), self._reads.unless_resting():
+        with suppress(StoreError), self._reads.unless_cooling():
             stored, inputs = self._look_up(conversation, inputs, links)
         if (stored := stored or self._services.decisions.remembered(links)) is None:
             return None
@@ -159,20 +162,20 @@ class Planner:
             services.judge.prepare(model, name, items, plan.links, mode.eviction.batch_turns, summarize)
 
 
-class _Rest:
+class _Cooldown:
     """Leaves a failing store alone for a moment, so that it costs one wait and not one for each request."""
 
     def __init__(self) -> None:
         self._until = 0.0  # any thread sets it, and the last one wins
 
     @contextmanager
-    def unless_resting(self) -> Iterator[None]:
+    def unless_cooling(self) -> Iterator[None]:
         if time.monotonic() < self._until:
             raise StoreError("it failed a moment ago")
         try:
             yield
         except StoreError:
-            self._until = time.monotonic() + STORE_REST_SECONDS
+            self._until = time.monotonic() + STORE_COOLDOWN_SECONDS
             raise
 
 

@@ -33,7 +33,8 @@ class Recalls:
         self.filter = CallFilter(self._archive.intercepts, plan.outcome.decision.omits)
         self._exchange = Exchange()
         self._shown: list[Item] = []  # the reply, as the client will send it back
-        self._rounds, self._most_rounds = 0, services.configuration.settings.max_recalls
+        self._rounds = self._calls = 0
+        self._most_rounds = services.configuration.settings.max_recalls
 
     @classmethod
     def if_offered(cls, flight: Flight, services: Services) -> Self | None:
@@ -42,11 +43,16 @@ class Recalls:
 
     async def answer(self, reply: Reply) -> Attempt | None:
         """The request with which the model goes on after this round, or None if the reply is over."""
-        return await asyncio.to_thread(self._answer_round, reply) if reply.altered else None
-
-    def _answer_round(self, reply: Reply) -> Attempt | None:
-        if self._read(reply.output(), reply.complete):
+        if not reply.altered:
+            return None
+        continuation = await asyncio.to_thread(self._answer_round, reply.output(), reply.complete)
+        self._flight.recalls = self._calls
+        if continuation:
             reply.next_round()
+        return continuation
+
+    def _answer_round(self, output: list[Json], can_continue: bool) -> Attempt | None:
+        if self._read(output, can_continue):
             return Attempt(self._continuation(), self._plan, Reason.RECALLED)
         if self._rounds and not self._flight.recall_refused:
             link, decision = self._plan.links[-1], self._plan.outcome.decision
@@ -68,7 +74,7 @@ class Recalls:
         if not hidden or not can_continue or self._exhausted:
             return False
         self._rounds += 1
-        self._flight.recalls += len(hidden)
+        self._calls += len(hidden)
         answers, exchange = self._answers(hidden), self._exchange
         if any(item.kind is Kind.CALL for item in visible):
             # The client has to run its own tool first, so these answers go up with its next request.

@@ -12,17 +12,17 @@ from trimtab.adapters.dialects.stream import Decoder, Event
 from trimtab.proxy.gateway.client import Client, until_hang_up
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.routing import Target
-from trimtab.proxy.upstream import BODY_HEADERS, Upstream, end_to_end
+from trimtab.proxy.upstream import BODY_HEADERS, UpstreamClient, end_to_end
 
 
 class TornStreamError(Exception):
     pass
 
 
-async def relay_round(flight: Flight, response: httpx2.Response, client: Client, hidden: CallFilter | None) -> Reply:
+async def relay_round(flight: Flight, response: httpx2.Response, client: Client, calls: CallFilter | None) -> Reply:
     """All but the hidden calls, and the end of the reply where one of those may continue it."""
     if flight.reply is None:
-        flight.status, flight.reply = response.status_code, flight.dialect.reply(flight.options.get, hidden)
+        flight.status, flight.reply = response.status_code, flight.dialect.reply(flight.options.get, calls)
         if _is_stream(response, flight.options.get("stream") is True):
             await client.start(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS))
     await (_stream(response, flight.reply, client) if client.started else _take(response, flight.reply))
@@ -48,7 +48,7 @@ async def relay_error(flight: Flight, response: httpx2.Response, client: Client)
     return await client.write(flight.reply.failure(error), last=True)
 
 
-async def pass_through(request: Request, target: Target, upstream: Upstream, client: Client) -> None:
+async def pass_through(request: Request, target: Target, upstream: UpstreamClient, client: Client) -> None:
     """For a request that the gateway does not read: raw bytes in both directions, with their own headers."""
     has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
     content: AsyncIterator[bytes] | bytes = request.stream() if has_body else b""

@@ -19,7 +19,7 @@ from trimtab.proxy.gateway.retries import Sender
 from trimtab.proxy.routing import Address, Target, address_of, resolve_target
 from trimtab.proxy.services import Services
 from trimtab.proxy.shared_key import with_shared_key
-from trimtab.proxy.upstream import Upstream, describe_failure
+from trimtab.proxy.upstream import UpstreamClient, describe_failure
 
 
 class Gateway:
@@ -27,7 +27,7 @@ class Gateway:
 
     def __init__(self, services: Services, admission: Admission) -> None:
         self._services, self._admission = services, admission
-        self._upstream = Upstream(services.configuration.settings)
+        self._upstream = UpstreamClient(services.configuration.settings)
         self._planner = Planner(services)
         self._sender = Sender(services, self._planner, self._upstream)
 
@@ -116,7 +116,7 @@ class Gateway:
         if parsed := flight.parsed:
             expected_hit = flight.plan is not None and flight.plan.outcome.cached.sent > 2 * parsed.rules.minimum
             for number, usage in enumerate(flight.usages):
-                self._services.learnt.note_cache(parsed.endpoint, expected_hit and not number, usage.cached)
+                self._services.observations.note_cache(parsed.endpoint, expected_hit and not number, usage.cached)
         self._services.bookkeeper.request(flight)
         if flight.response:
             await flight.response.aclose()

@@ -13,7 +13,7 @@ from trimtab.policies.pipeline import paused, whole_history
 from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.services import Services
-from trimtab.proxy.upstream import BODY_HEADERS, Upstream, end_to_end
+from trimtab.proxy.upstream import BODY_HEADERS, UpstreamClient, end_to_end
 
 # Statuses that an edit may cause. The others, such as 401 and 429, the original would get too.
 REFUSALS = (400, 404, 413, 422)
@@ -23,7 +23,7 @@ SHRINK_AFTER_OVERFLOW = 0.75
 
 
 class Sender:
-    def __init__(self, services: Services, planner: Planner, upstream: Upstream) -> None:
+    def __init__(self, services: Services, planner: Planner, upstream: UpstreamClient) -> None:
         self._services, self._planner, self._upstream = services, planner, upstream
 
     async def send(self, flight: Flight, attempt: Attempt) -> httpx2.Response:
@@ -96,7 +96,7 @@ class Sender:
             case Reason.PLANNED if response.is_success:
                 # Only now is it sure that the fault was not the client's own.
                 for feature in flight.refused:
-                    await asyncio.to_thread(self._services.learnt.note_refusal, plan.parsed.endpoint, feature)
+                    await asyncio.to_thread(self._services.observations.note_refusal, plan.parsed.endpoint, feature)
             case Reason.ORIGINAL if response.is_success:
                 await self._store(flight, plan, paused(plan.outcome.decision), plan.stored)
             case Reason.SHRUNK if response.status_code in REFUSALS:

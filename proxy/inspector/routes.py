@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trimtab.adapters.store.database import StoreError
 from trimtab.proxy.access import is_foreign
-from trimtab.proxy.inspector.access import Access
 from trimtab.proxy.inspector.buffer import TextBuffer
+from trimtab.proxy.inspector.login import Access
 from trimtab.proxy.route_errors import ascii_json, error_response, json_errors
 from trimtab.proxy.services import Services
 

@@ -1,7 +1,6 @@
 """Search by meaning. Whatever fails here, memory goes on by keywords."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from trimtab.adapters.store.database import StoreError
 from trimtab.policies.memory.intake import entry_digest
 from trimtab.policies.memory.model import Filters
 from trimtab.policies.memory.options import MemoryOptions
+from trimtab.proxy.settings import key_in
 
 logger = logging.getLogger(__name__)
 
@@ -232,6 +232,4 @@ class SemanticSearch:
 
 
 def _secret(variable: str | None) -> str | None:
-    if variable and not os.environ.get(variable, "").strip():
-        raise ValueError(f"the variable {variable} is not set")
-    return os.environ[variable].strip() if variable else None
+    return key_in(variable) if variable else None

@@ -99,3 +99,8 @@ def test_hosts_in_a_variable_are_separated_by_commas(monkeypatch):
     monkeypatch.setenv("TRIMTAB_ALLOWED_HOSTS", "a.example, B.example:8746")
 
     assert load_settings().allowed_hosts == ["a.example", "b.example"]
+
+
+def test_a_misspelt_breakpoint_field_is_refused():
+    with pytest.raises(SettingsError, match=r"models\.mine\.marks.*cache_control"):
+        load_settings(models={"mine": {"marks": "cache-control"}})

@@ -57,7 +57,7 @@ def test_a_longer_cache_lifetime_in_the_request_is_honoured(offline, upstream):
 def test_only_reported_zeros_show_that_an_upstream_does_not_cache(planned, cached, rewrites):
     planned.work(1)
     for _ in range(5):
-        planned.gateway.services.learnt.note_cache(planned.gateway.flights[0].parsed.endpoint, True, cached)
+        planned.gateway.services.observations.note_cache(planned.gateway.flights[0].parsed.endpoint, True, cached)
     planned.work(10)
     assert bool(planned.gateway.rewrites) == rewrites
 

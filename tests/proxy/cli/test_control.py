@@ -1,7 +1,7 @@
 import httpx2
 import pytest
 
-from trimtab.proxy.inspector.access import Access
+from trimtab.proxy.inspector.login import Access
 
 
 def test_visual_says_how_to_start_a_gateway(trimtab):

@@ -6,7 +6,7 @@ import pytest
 from tests.proxy.inspector import sample
 from tests.support.agent import Agent
 from tests.support.gateway import GatewayProcess
-from trimtab.proxy.inspector.tunables import option_names
+from trimtab.proxy.mode_options import option_names
 from trimtab.proxy.processes import registered
 
 COMMANDS = ("stabilizer", "reduction", "eviction")

@@ -15,7 +15,7 @@ from tests.support.gateway import Gateway
 from tests.support.upstream import Upstream
 from tests.support.wire import Say
 from trimtab.policies.markers import RECALL_TOOL, refs_in
-from trimtab.proxy.inspector.access import Access
+from trimtab.proxy.inspector.login import Access
 
 QUIET = [
     "--disable-gpu",

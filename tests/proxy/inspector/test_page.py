@@ -14,7 +14,7 @@ from tests.support.gateway import Gateway, eventually
 from tests.support.upstream import Upstream
 from trimtab.adapters.store.ledger import Row
 from trimtab.policies.memory.model import MemoryTurn, Owner
-from trimtab.proxy.inspector.access import Access
+from trimtab.proxy.inspector.login import Access
 from trimtab.proxy.reports import amount, saved
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the playwright package")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from trimtab.proxy.inspector.access import TICKET_SECONDS, TOKEN_FILE, Access
+from trimtab.proxy.inspector.login import TICKET_SECONDS, TOKEN_FILE, Access
 from trimtab.proxy.inspector.routes import HEADERS, VIEWS
 
 

@@ -18,7 +18,7 @@ def endpoint_of(base_url: str, dialect: Dialect, model: str) -> str:
     return digest(base_url, dialect.name, model).hex()[:24]
 
 
-class Learnt:
+class Observations:
     """Refusals are stored, for all processes. The event loop alone counts cache misses, and any thread reads them."""
 
     def __init__(self, configuration: Configuration) -> None:

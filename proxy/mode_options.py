@@ -20,7 +20,7 @@ FILE = "settings file"
 
 
 @dataclass(frozen=True)
-class Tunable:
+class OptionValue:
     name: str
     value: Any
     source: str
@@ -30,13 +30,13 @@ def option_names() -> list[str]:
     return list(_flat(Mode().model_dump()))
 
 
-def tunables(settings: Settings, mode: str) -> list[Tunable]:
+def option_values(settings: Settings, mode: str) -> list[OptionValue]:
     of_mode = _flat(Catalog(Settings.model_construct()).modes[mode].model_dump(exclude_unset=True))
     of_user = _flat(settings.model_dump(include=set(Mode.model_fields), exclude_unset=True))
     sources = dict.fromkeys(of_mode, f"mode {mode}") | dict.fromkeys(of_user, FILE)
     sources |= {name: PREFIX + name.upper().replace(".", "__") for name in _flat(EnvSettingsSource(Settings)())}
     values = _flat(Catalog(settings).modes[mode].model_dump(mode="json"))
-    return [Tunable(name, value, sources.get(name, "default")) for name, value in values.items()]
+    return [OptionValue(name, value, sources.get(name, "default")) for name, value in values.items()]
 
 
 def tune(settings: Settings, typed: Mapping[str, str], unset: list[str]) -> None:
