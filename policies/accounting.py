@@ -22,6 +22,7 @@ class Usage:
     cached: int | None
     written: int | None
     output: int
+    dropped: int = 0  # blocks of reasoning that the provider left out, because what preceded them had changed
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,19 @@ def input_cost(prompt: float, cached: float, written: float | None, rules: Rules
     stored = (
         (fresh if rules.breakpoint_field and prompt >= rules.minimum else 0) if written is None else min(written, fresh)
     )
-    return cached * rules.read + stored * rules.write + fresh - stored
+    surcharge = rules.surcharge_on(prompt)
+    return (cached * rules.read + stored * rules.write + fresh - stored) * (surcharge.input if surcharge else 1)
+
+
+def output_cost(prompt: float, output: float, rules: Rules) -> float:
+    surcharge = rules.surcharge_on(prompt)
+    return output * rules.output * (surcharge.output if surcharge else 1)
 
 
 def plain_cost(usage: Usage, rules: Rules) -> float:
-    return input_cost(usage.prompt, usage.cached or 0, usage.written, rules) + usage.output * rules.output
+    return input_cost(usage.prompt, usage.cached or 0, usage.written, rules) + output_cost(
+        usage.prompt, usage.output, rules
+    )
 
 
 def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], rules: Rules, edited: bool) -> Bill:
@@ -55,12 +64,12 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
     expected = outcome.cached.sent * scale if outcome.cached.sent * scale >= rules.minimum else 0
     cached = expected if first.cached is None else first.cached
     opening = input_cost(first.prompt, cached, first.written, rules)
-    recalls = sum(usage.output for usage in rounds[:-1]) * rules.output
+    recalls = sum(output_cost(usage.prompt, usage.output, rules) for usage in rounds[:-1])
     for earlier, usage in pairwise(rounds):
         recalls += input_cost(
             usage.prompt, earlier.prompt if usage.cached is None else usage.cached, usage.written, rules
         )
-    output = rounds[-1].output * rules.output
+    output = output_cost(rounds[-1].prompt, rounds[-1].output, rules)
 
     missed = bool(expected) and cached < HIT_SHARE * expected
     # Only the differences are the gateway's own counts. The rest of the estimate is the provider's figures.
@@ -79,18 +88,21 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
             min(direct_cached, direct_prompt) if direct_cached >= rules.minimum else min(cached, direct_cached)
         )
         never_cached = _needs_breakpoints(conversation, rules) and not conversation.automatic_breakpoint
-        direct = direct_prompt if never_cached else input_cost(direct_prompt, direct_cached, None, rules)
+        direct = input_cost(direct_prompt, 0 if never_cached else direct_cached, 0 if never_cached else None, rules)
+    # A prompt that the gateway keeps below a surcharge has cheaper output too.
+    direct_output = output_cost(direct_prompt, rounds[-1].output, rules)
 
     miss, lost = "", 0.0
     if missed:
         miss, lost = "the provider did not use its cache, though the prefix was unchanged", expected - cached
     elif outcome.cached.miss and first.cached is not None and cached < HIT_SHARE * outcome.cached.possible * scale:
         miss, lost = outcome.cached.miss, outcome.cached.possible * scale - cached
-    savings = _attribute(direct - opening, direct_prompt - first.prompt, conversation, outcome, rules) if edited else {}
+    saved = direct + direct_output - opening - output
+    savings = _attribute(saved, direct_prompt - first.prompt, conversation, outcome, rules) if edited else {}
     if recalls:
         savings[Cause.RECALL.value] = savings.get(Cause.RECALL, 0) - recalls
     cost = opening + recalls + output
-    return Bill(cost, direct + output, round(direct_prompt), savings, miss, lost * (rules.write - rules.read))
+    return Bill(cost, direct + direct_output, round(direct_prompt), savings, miss, lost * (rules.write - rules.read))
 
 
 def removed_tokens(conversation: Conversation, decision: Decision) -> Counter[str]:

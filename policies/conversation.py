@@ -11,9 +11,6 @@ from trimtab.policies.terms import argument_text, is_path, terms_of, words_of
 
 CountTokens = Callable[[str], int]
 
-# Providers bill an image by its area, up to about this much. The length of its base64 says nothing.
-IMAGE_TOKENS = 1_200
-
 
 def estimate_tokens(text: str) -> int:
     """Bytes track tokens across scripts better than characters do."""
@@ -74,10 +71,15 @@ class Item:
     opaque: str = ""  # a digest of what `text` does not show: images, signatures, unknown blocks
     tokens: int = 0
     images: int = 0
+    image_tokens: int = 0  # of `tokens`
     signed: bool = False  # thinking that is valid only behind the prefix it was made with
     pinned: bool = False  # holds something that the provider acts on
-    has_breakpoint: bool = False  # carries a cache breakpoint of the client's
+    breakpoint: str | None = None  # the lifetime of a cache breakpoint of the client's on it, "" for the default
     link: tuple[bytes, bytes] = (b"", b"")  # the hash of the history in which it was last seen, before and after it
+
+    @property
+    def has_breakpoint(self) -> bool:
+        return self.breakpoint is not None
 
     @lazy
     def key(self) -> bytes:
@@ -135,12 +137,15 @@ class Conversation:
     stored: bool = False  # the provider keeps this request, and a later one may continue it
     continues: str = ""  # the id of history that the provider holds
     thinks: bool = False
+    may_drop_thinking: bool = False  # the request can ask the provider to leave out thinking that is no longer valid
+    unknown: str = ""  # a field or kind of item that the gateway does not know, and that may change what history means
     compacting: bool = False  # the client asks for a summary to replace its history
     has_cache_key: bool = False
     client_breakpoints: int = 0  # cache breakpoints, wherever they are
     automatic_breakpoint: bool = False  # the provider puts a breakpoint on the last block by itself
     caches_unasked: bool = True  # the provider caches a request that has no breakpoint at all
     cache_lifetime: int | None = None  # seconds, where the request asks for more than the default
+    trailing: tuple[Item, ...] = ()  # instructions that the provider reads after the history, and never caches
     transients: tuple[int, ...] = ()  # the places, between items, of messages that the client will move or remove
 
     @property
@@ -161,7 +166,11 @@ class Conversation:
 
     @lazy
     def tokens(self) -> int:
-        return self.head_tokens + sum(self.sizes)
+        return self.head_tokens + sum(self.sizes) + self.trailing_tokens
+
+    @property
+    def trailing_tokens(self) -> int:
+        return sum(item.tokens for item in self.trailing)
 
     @lazy
     def reply_end(self) -> int:
@@ -179,6 +188,11 @@ class Conversation:
         """A person has just spoken, and no tool call is in progress."""
         kinds = {item.kind for item in self.items[self.reply_end :]}
         return Kind.USER in kinds and Kind.RESULT not in kinds
+
+    @lazy
+    def reasoning_end(self) -> int:
+        """The index after the model's latest thinking, or 0."""
+        return next((at + 1 for at in reversed(range(len(self.items))) if self.items[at].kind is Kind.REASONING), 0)
 
     @lazy
     def signed_end(self) -> int:

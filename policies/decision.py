@@ -43,6 +43,8 @@ class Addition(Struct, frozen=True, omit_defaults=True):
     images_of: int | None = None  # the item whose images come with it
     thread: str = ""  # it came from memory that only this thread may see
     owner: int = -1  # it leaves the prompt with this item
+    leads: bool = False  # it stands in front of its item, within the same message
+    shown_once: bool = False  # the provider may stop showing it once the user's side has spoken again
 
 
 class Fold(Struct, frozen=True, omit_defaults=True):
@@ -66,6 +68,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     shapes: tuple[int, ...] = ()
     varying: frozenset[int] = frozenset()
     changed_once: frozenset[int] = frozenset()
+    keeps_sections: bool = False  # a head that was stored without this goes on as it was sent
 
 
 class Decision(Struct, omit_defaults=True):
@@ -92,6 +95,7 @@ class Decision(Struct, omit_defaults=True):
     index_tokens: int = 0
     breakpoints: tuple[int, ...] = field(default=(), name="marks")  # items that carry one of the gateway's
     spaces: tuple[str, ...] = ()  # memory written by this lineage
+    diverged: bool = False  # some thinking may have been made behind another prefix than the client's own
 
     @property
     def omits(self) -> bool:
@@ -134,5 +138,13 @@ class Outbound(Struct, frozen=True):
     tools_text: str | None = None  # the same tools, in the order first seen
     recall: bool = False
     cache_key: str = ""
-    tail: tuple[Addition, ...] = ()  # for this request only
+    closing: Addition | None = None  # the note with the current values of changing system lines
+    tail: tuple[Addition, ...] = ()  # the rounds of this reply that the gateway has answered
     forbid_tools: bool = False
+    drop_thinking: bool = False  # the provider is to leave out thinking that is no longer valid, and not refuse it
+
+    @property
+    def changes_prompt(self) -> bool:
+        """As the model reads it. Breakpoints, the cache key and the order of tools do not count."""
+        notes = self.behind_system or self.closing
+        return bool(self.edits or self.additions or self.system_edits or notes or self.recall)

@@ -15,9 +15,9 @@ def reduce_new_results(sheet: Worksheet) -> None:
     """The first omission needs the recall tool, which changes the prefix, so it has to be worth that."""
     conversation, decision, inputs, hit = sheet.conversation, sheet.decision, sheet.inputs, sheet.hit
     items = conversation.items
-    new = range(max(sheet.previous.length if sheet.previous else 0, conversation.signed_end), conversation.length)
+    new = range(max(sheet.previous.length if sheet.previous else 0, sheet.bound_end), conversation.length)
     results = [at for at in new if items[at].kind is Kind.RESULT and not items[at].pinned]
-    may_omit = sheet.may_omit and (decision.recall or not conversation.signed_end)
+    may_omit = sheet.may_omit and not conversation.compacting and (decision.recall or not sheet.bound_end)
     edits = {at: edit for at in results if (edit := _reduce(conversation, at, inputs, may_omit))}
     omitting = [at for at, edit in edits.items() if edit.omits]
     if omitting and not decision.recall:

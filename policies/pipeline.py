@@ -6,18 +6,18 @@ from msgspec.structs import replace
 
 from trimtab.policies.authors import request_of
 from trimtab.policies.breakpoints import place_breakpoints
-from trimtab.policies.cache import HEAD, HEAD_CHANGED, Cache, CacheHit, Forecast, direct_hit
+from trimtab.policies.cache import HEAD_CHANGED, Cache, CacheHit, Forecast, direct_hit
 from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Addition, Cause, Decision, Head, Outbound
 from trimtab.policies.new_results import reduce_new_results
 from trimtab.policies.provider import Feature
-from trimtab.policies.recall.exchange import splice, without_spent_reasoning
+from trimtab.policies.recall.exchange import splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.rewrite.review import fit_window, rewrite_if_it_pays, size_limit, thinking_in_progress
-from trimtab.policies.rewrite.rewriter import drop_thinking
 from trimtab.policies.stabilizer import NoteRules, StableHead, stabilize
 from trimtab.policies.steps import Turn, split_turns
-from trimtab.policies.worksheet import Inputs, Outcome, Rewrite, Worksheet
+from trimtab.policies.thinking import as_client_sent, can_ask_to_drop, keep_valid
+from trimtab.policies.worksheet import Inputs, Outcome, Worksheet
 
 # Declaring the recall tool later spoils the whole prefix. Beside a head this much larger, it is cheaper to carry.
 EARLY_RECALL_RATIO = 60
@@ -39,8 +39,7 @@ def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs
         rewrite_if_it_pays(sheet)
         fit_window(sheet)
         _declare_recall_early(sheet)
-    if inputs.thinking_refused:
-        _drop_refused_thinking(sheet)
+    keep_valid(sheet)
     breakpoints = place_breakpoints(sheet)
     return _outcome(sheet, _outbound(sheet, *breakpoints))
 
@@ -61,28 +60,31 @@ def with_memory(conversation: Conversation, outcome: Outcome, inputs: Inputs, fo
             last, Addition(Cause.MEMORY, Kind.USER, found, tokens, thread=inputs.memory.private_to, owner=last)
         )
     outbound = replace(outcome.outbound, additions=decision.additions)
+    decision.diverged |= outbound.changes_prompt
     return dataclasses.replace(outcome, decision=decision, outbound=outbound, sent_tokens=outcome.sent_tokens + tokens)
 
 
-def unabridged(conversation: Conversation, decision: Decision, inputs: Inputs) -> Outcome | None:
-    """The client's own request, for when omitted text could not be recalled. None if it can no longer be sent."""
-    limit = size_limit(inputs)
-    if (limit and conversation.tokens > limit) or thinking_in_progress(conversation, decision):
+def original(conversation: Conversation, decision: Decision | None, inputs: Inputs, direct_cached: int) -> Outcome:
+    """The client's own history in a form that the provider takes, where `decision` would have been sent.
+
+    The provider has cached the shortened history, so this request misses, and that is the gateway's doing.
+    """
+    named = Decision(decision.conversation if decision else inputs.name, conversation.length)
+    outbound = as_client_sent(conversation, decision, inputs)
+    return Outcome(named, outbound, conversation.tokens, Forecast(0, direct_cached), whole=True)
+
+
+def unabridged(conversation: Conversation, outcome: Outcome, inputs: Inputs) -> Outcome | None:
+    """The original, for when omitted text could not be recalled. None if it is too long, or costs thinking in use."""
+    limit, decision = size_limit(inputs), outcome.decision
+    # What a provider stores is continued without the originals, so there the thinking is the smaller loss.
+    bound = inputs.rules.binding != "none" and not conversation.stored
+    if (limit and conversation.tokens > limit) or (bound and thinking_in_progress(conversation, decision)):
         return None
-    # Reasoning that led to a hidden call, and thinking behind a prefix that differs, would be refused.
-    whole = Decision(edits=without_spent_reasoning(conversation.items, decision))
-    drop_thinking(conversation.items, whole, HEAD)
-    direct = _direct_cached(conversation, decision, inputs)
-    return whole_history(conversation, decision.conversation, direct, Outbound(whole.edits))
+    return original(conversation, decision, inputs, outcome.cached.direct)
 
 
-def whole_history(conversation: Conversation, name: str, direct_cached: int, outbound: Outbound) -> Outcome:
-    """The provider has cached the shortened history, so this request misses, and that is the gateway's doing."""
-    decision = Decision(name, conversation.length)
-    return Outcome(decision, outbound, conversation.tokens, Forecast(0, direct_cached), whole=True)
-
-
-def paused(refused: Decision) -> Decision:
+def paused(refused: Decision, taken: Outbound) -> Decision:
     """The upstream refused the edited request and took the original, so that is the prefix for a good while."""
     return Decision(
         refused.conversation,
@@ -91,7 +93,9 @@ def paused(refused: Decision) -> Decision:
         refused.model,
         client_head=refused.client_head,
         resends=refused.resends,
+        edits=taken.edits,
         spaces=refused.spaces,
+        diverged=refused.diverged,
         paused_until=2 * refused.length + 10,
     )
 
@@ -100,7 +104,8 @@ def _extend(conversation: Conversation, previous: Decision | None, inputs: Input
     """The earlier decisions, for this longer history, with the recalls that the client never saw."""
     options = inputs.mode.stabilizer
     # A note from the user would pile up in history that the provider holds.
-    head = Head(options.enabled and not conversation.signed_end, "developer" if conversation.stored else options.target)
+    stabilized = options.enabled and not inputs.bound_end(conversation)
+    head = Head(stabilized, "developer" if conversation.stored else options.target, keeps_sections=True)
     if previous is None:
         previous = Decision(inputs.name, conversation.length, head=head)
     elif previous.length < previous.paused_until <= conversation.length:
@@ -126,15 +131,11 @@ def _extend(conversation: Conversation, previous: Decision | None, inputs: Input
 
 
 def _stabilize(conversation: Conversation, decision: Decision, inputs: Inputs) -> StableHead:
-    late_system = inputs.rules.late_system and Feature.LATE_SYSTEM not in inputs.refused
-    closing: Kind | None = Kind.SYSTEM if late_system else Kind.USER
-    # The closing note is gone from the next request. Signed thinking would be bound to it, a provider that stores
-    # the request would keep it, and a reply that the client has begun must come last.
-    provider_holds = conversation.continues or (conversation.stored and not decision.resends)
-    thinks = conversation.thinks or conversation.signed_end or inputs.rules.thinks
-    if thinks or provider_holds or conversation.reply_end == len(conversation.items):
-        closing = None
-    stable = stabilize(conversation, decision.head, NoteRules(closing, inputs.keep_attribution))
+    provider_holds = bool(conversation.continues or (conversation.stored and not decision.resends))
+    # A provider that stores the request would keep the closing note.
+    closing = None if provider_holds else _closing_role(conversation, inputs)
+    notes = NoteRules(closing, inputs.keep_attribution, bound=inputs.bound_end(conversation) > 0)
+    stable = stabilize(conversation, decision.head, notes)
     decision.head, decision.sent_head = stable.head, stable.key
     wants_key = decision.head.stabilized and inputs.mode.stabilizer.cache_key and inputs.rules.cache_key
     # Conversations share a key only where they share a cacheable head.
@@ -149,6 +150,19 @@ def _stabilize(conversation: Conversation, decision: Decision, inputs: Inputs) -
     return stable
 
 
+def _closing_role(conversation: Conversation, inputs: Inputs) -> Kind | None:
+    """The role in which this model takes a note at the end of the prompt, if it takes one."""
+    rules = inputs.rules
+    thinks = conversation.thinks or conversation.signed_end > 0 or rules.thinks
+    if conversation.reply_end == len(conversation.items):
+        return None  # a reply that the client has begun must come last
+    if rules.late_system and Feature.LATE_SYSTEM not in inputs.refused:
+        # Thinking makes a note stay, and behind a message that the client moves it has no place to stay in.
+        return None if thinks and rules.binding != "none" and conversation.transients else Kind.SYSTEM
+    # A user's message would end the turn that the model is thinking in.
+    return Kind.USER if rules.late_user and not thinks else None
+
+
 def _look_up_cache(conversation: Conversation, previous: Decision | None, head: StableHead, inputs: Inputs) -> CacheHit:
     tokens = conversation.head_tokens + TOOL_TOKENS * bool(previous and previous.recall)
     hit = Cache.left_by(previous).hit(conversation, head.key, tokens, inputs.rules, inputs.now)
@@ -157,20 +171,15 @@ def _look_up_cache(conversation: Conversation, previous: Decision | None, head: 
 
 def _declare_recall_early(sheet: Worksheet) -> None:
     conversation = sheet.conversation
-    free = not sheet.hit.end and not conversation.signed_end
+    free = not sheet.hit.end and not sheet.bound_end
     agent = bool(conversation.tools.text) and conversation.head_tokens >= EARLY_RECALL_RATIO * TOOL_TOKENS
     sheet.decision.recall |= free and agent and sheet.inputs.mode.keep.enabled
-
-
-def _drop_refused_thinking(sheet: Worksheet) -> None:
-    drop_thinking(sheet.conversation.items[: sheet.conversation.length], sheet.decision, HEAD)
-    sheet.rewrite = Rewrite("the provider refused earlier thinking", HEAD, 0)
 
 
 def _outbound(sheet: Worksheet, system_breakpoints: frozenset[int], breakpoints: frozenset[int]) -> Outbound:
     conversation, decision, head, inputs = sheet.conversation, sheet.decision, sheet.head, sheet.inputs
     send_key = not conversation.has_cache_key and Feature.CACHE_KEY not in inputs.refused and inputs.rules.cache_key
-    return Outbound(
+    outbound = Outbound(
         edits=decision.edits,
         additions=decision.additions,
         breakpoints=breakpoints,
@@ -180,8 +189,10 @@ def _outbound(sheet: Worksheet, system_breakpoints: frozenset[int], breakpoints:
         tools_text=head.tools_text,
         recall=decision.recall and conversation.may_declare_recall,
         cache_key=decision.cache_key if send_key else "",
-        tail=(head.closing,) if head.closing else (),
+        closing=head.closing,
     )
+    decision.diverged |= outbound.changes_prompt
+    return replace(outbound, drop_thinking=decision.diverged and can_ask_to_drop(conversation, inputs))
 
 
 def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:
@@ -194,9 +205,17 @@ def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:
         miss=hit.miss,
         absorbed=previous is not None and previous.client_head != decision.client_head and not hit.miss,
     )
-    tokens = head + sum(sizes) + sum(note.tokens for note in outbound.tail)
-    query = _memory_query(sheet)
-    return Outcome(decision, outbound, tokens, cached, rewrite=sheet.rewrite, tasks=sheet.tasks, memory_query=query)
+    tokens = head + sum(sizes) + conversation.trailing_tokens + (outbound.closing.tokens if outbound.closing else 0)
+    return Outcome(
+        decision,
+        outbound,
+        tokens,
+        cached,
+        rewrite=sheet.rewrite,
+        tasks=sheet.tasks,
+        keeps_note=outbound.closing is not None and sheet.inputs.rules.binding != "none",
+        memory_query=_memory_query(sheet),
+    )
 
 
 def _direct_cached(conversation: Conversation, previous: Decision | None, inputs: Inputs) -> int:

@@ -1,10 +1,10 @@
-"""A model's rules: what it costs, how its provider caches, and what it accepts.
+"""A model's rules: what it costs, how its provider caches, and what it binds and accepts.
 
-A provider's quirk is a field of `Rules`, which config/providers.toml sets and a policy reads.
+A provider's quirk is a field of `Rules`, which config/providers.toml sets and a step of `decide` heeds.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -14,7 +14,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trimtab.policies.options import Options
 
-_DATE = re.compile(r"-(\d{4}-\d\d-\d\d|\d{8})$")
+# What clouds and routers add: "global.anthropic.", "databricks-"; "@20250929", ":nitro", "[1m]", "-20250929-v1".
+_VENDOR = re.compile(r".*?[.-](?=(?:claude|gpt|gemini)-)")
+_VARIANT = re.compile(r"[@:\[].*")
+_VERSION = re.compile(r"(-\d{4}-\d\d-\d\d|-\d{8}|-latest)?(-v\d+)?$")
 
 
 class Feature(StrEnum):
@@ -24,51 +27,97 @@ class Feature(StrEnum):
     BREAKPOINTS = "breakpoints"
     LATE_SYSTEM = "late_system"
     USAGE = "usage"
+    DROP_THINKING = "drop_thinking"
 
 
 @dataclass(frozen=True)
 class FormatRules:
     """What a wire format allows, whatever the model."""
 
-    breakpoint_field: str = ""
-    late_system: bool = True  # unless the model's rules say otherwise
-    cache_key: bool = True
+    name: str = ""
+    breakpoint_fields: tuple[str, ...] = ()
+
+
+class Surcharge(Options):
+    """All of a request costs more once its prompt is `above` this many tokens."""
+
+    above: PositiveInt
+    input: PositiveFloat
+    output: PositiveFloat
 
 
 class Rules(Options):
-    """`read`, `write` and `output` are multiples of the price of an ordinary input token."""
+    """The defaults are the safe choice for a model of which nothing is known."""
 
-    matching: Literal["prefix", "breakpoints"] = "prefix"
-    breakpoint_field: str | None = Field(None, alias="marks")  # None where the model takes no breakpoints
+    # Prices. `read`, `write` and `output` are multiples of the price of an ordinary input token.
+    dollars: NonNegativeFloat | None = None  # for a million ordinary input tokens
     read: NonNegativeFloat = 0.1
     write: PositiveFloat = 1.0
     long_write: PositiveFloat = 1.0  # where a request asks for the longer lifetime
     output: NonNegativeFloat = 5.0
+    surcharge: Surcharge | None = None
+
+    # The cache.
+    matching: Literal["prefix", "breakpoints"] = "prefix"
+    breakpoint_field: str | None = Field(None, alias="marks")  # None where the model takes no breakpoints
     minimum: int = 1024  # shorter prompts are not cached
     lifetime: PositiveFloat | None = None  # idle seconds after which the cache counts as gone
     cache_key: bool = False  # takes a key that routes requests to one cache
-    late_system: bool = True  # takes a system message after the conversation has begun
-    thinks: bool = False  # may answer with signed thinking that the request did not ask for
-    dollars: NonNegativeFloat | None = None  # for a million ordinary input tokens
+    system_field_last: bool = False  # a system prompt in a field of its own is read after the history, uncached
+
+    # What it binds and accepts.
+    binding: Literal["none", "drops", "refuses", "unknown"] = "unknown"  # of thinking behind a changed prefix
+    thinks: bool = False  # may answer with thinking that the request did not ask for
+    late_system: bool = False  # takes a system message after the conversation has begun
+    late_user: bool = False  # takes a user's message straight after a tool's result
+    formats: tuple[str, ...] = ()  # its maker's own; in any other, a router translates
+    harmless_fields: tuple[str, ...] = ()  # fields and item types that are new to the gateway, and leave history alone
     window: PositiveInt | None = None  # the most input tokens
+    beta_windows: dict[str, PositiveInt] = Field(default_factory=dict)
 
     def for_lifetime(self, asked: int | None) -> "Rules":
         longer = asked is not None and asked > (self.lifetime or 0)
         return self.model_copy(update={"lifetime": asked, "write": self.long_write}) if longer else self
 
+    def for_betas(self, betas: Iterable[str]) -> "Rules":
+        windows = [self.beta_windows[beta] for beta in betas if beta in self.beta_windows]
+        return self.model_copy(update={"window": max(windows)}) if windows else self
+
     def without_cache(self) -> "Rules":
         return self.model_copy(update={"read": 1.0, "write": 1.0})
 
+    def surcharge_on(self, prompt: float) -> Surcharge | None:
+        return self.surcharge if self.surcharge and prompt > self.surcharge.above else None
+
 
 def find_rules(model: str, wire: FormatRules, shipped: Mapping[str, Any], own: Mapping[str, Rules]) -> Rules:
-    """The model's family, then its entry by name, then what the user has set. `shipped` is providers.toml."""
-    name = _DATE.sub("", model.rpartition("/")[2].lower())
-    families = (family for family in shipped["families"] if any(fnmatchcase(name, one) for one in family["models"]))
-    fields = {"late_system": wire.late_system} | next(families, {}) | shipped["models"].get(name, {})
-    fields.pop("models", None)
-    fields["cache_key"] = wire.cache_key and fields.get("cache_key", False)
-    if chosen := own.get(model) or own.get(name):
+    """The model's families, then its entry by name, then what the user has set. `shipped` is providers.toml."""
+    name = plain_name(model)
+    fields: dict[str, Any] = {}
+    for family in shipped["families"]:
+        if any(fnmatchcase(name, pattern) for pattern in family["models"]):
+            fields |= {key: value for key, value in family.items() if key != "models"}
+    fields |= shipped["models"].get(name, {})
+    if wire.name not in fields.get("formats", ()):
+        # Routers move a late system message to the front, and have no place for a cache key.
+        fields |= {"late_system": False, "cache_key": False}
+    if chosen := next((own[key] for key in (model, _without_route(model), name) if key in own), None):
         fields |= chosen.model_dump(exclude_unset=True, by_alias=True)
+        fields |= {"beta_windows": {}} if chosen.window and not chosen.beta_windows else {}
     rules = Rules(**fields)
-    fits = rules.breakpoint_field == wire.breakpoint_field
+    fits = rules.breakpoint_field in wire.breakpoint_fields
     return rules if fits else rules.model_copy(update={"breakpoint_field": None})
+
+
+def plain_name(model: str) -> str:
+    """The name under which its maker lists a model."""
+    name = _VARIANT.sub("", model.rpartition("/")[2].lower())
+    if vendor := _VENDOR.match(name):
+        name = name[vendor.end() :]
+    if name.startswith("claude-"):
+        return _VERSION.sub("", name.replace(".", "-"))
+    return _without_route(name)
+
+
+def _without_route(model: str) -> str:
+    return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", model.rpartition("/")[2].lower())

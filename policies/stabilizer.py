@@ -1,7 +1,8 @@
 """Tools in a fixed order, and a system prompt without the lines that vary.
 
 Moved lines always come from the request in hand. One key often serves many people, so no line of an earlier
-request is kept, and the closing note is written anew each time, behind the last cache breakpoint.
+request is kept, and the closing note is written anew each time, behind the last cache breakpoint. Only a note that
+the model has thought about stays, with that one reply.
 """
 
 import re
@@ -10,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Literal
 from zlib import crc32
 
@@ -26,6 +27,8 @@ WORTH_MOVING_CHARACTERS = 500
 # Anthropic reads this line by its position, and leaves it out of the cache by itself.
 ATTRIBUTION, ATTRIBUTION_HOST = "x-anthropic-billing-header:", "api.anthropic.com"
 
+MOVED_HEADING = "# From the opening of these instructions"
+CLOSING_HEADING = "[closing note: current lines of the system prompt, in place of any earlier note]"
 LONGEST_LINE = 400
 
 _FENCES = ("```", "~~~")
@@ -47,6 +50,8 @@ _READING_LABEL = re.compile(r"(?:.*[ _-])?(?:status|time|date|time ?zone|uptime|
 _LABEL = re.compile(r"\W{0,4}(\w[\w '-]{0,40})[:=]")
 _NUMBERED = re.compile(r"\b(?=\w*\d)\w+")
 _POINTS_BACK = re.compile(r"\b(?:above|this (?:date|time|directory|folder|id)|there)\b", re.IGNORECASE)
+_HEADING = re.compile(r" {0,3}(?:#{1,6} +\S.*|\*\*[^*]+\*\*:?|\[[^\]]+\]|[=-]{2,} ?\w.*?[=-]{2,}|[A-Z][A-Z '-]{3,60})")
+_UNDERLINE = re.compile(r"={3,}|-{3,}")
 _TAG = re.compile(r"<(/?)[A-Za-z][\w -]*>")
 
 
@@ -63,6 +68,7 @@ class NoteRules:
 
     closing: Kind | None  # the role that a closing note can have
     keep_attribution: bool = False
+    bound: bool = False  # thinking is bound to the head as it went up, so only what the client changes may change
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,14 @@ def _stabilize_system(texts: tuple[str, ...], known: Head, notes: NoteRules) -> 
     blocks = [text.split("\n") for text in texts]
     lines = [line for block in blocks for line in block]
     patterns = dict(recognised(lines)) if known.stabilized else {}
-    head, changed = _learn(lines, known, notes, {at for at, per_request in patterns.items() if per_request})
+    clocks = {at for at, per_request in patterns.items() if per_request and not notes.bound}
+    head, changed = _learn(lines, known, notes, clocks)
+    headings = sections(lines) if patterns or head.varying else []
     closing = [at for at in sorted(head.varying) if _may_close(lines[at], notes)]
     ends = list(accumulate(map(len, lines)))
     behind = [at for at in patterns if at not in closing and ends[-1] - ends[at] >= WORTH_MOVING_CHARACTERS]
+    if known.keeps_sections:
+        behind = [at for at in behind if not headings[at]]
 
     sent: list[str | None] = list(lines)
     for at in behind:
@@ -121,8 +131,13 @@ def _stabilize_system(texts: tuple[str, ...], known: Head, notes: NoteRules) -> 
         start += len(block)
 
     moved = "\n".join(lines[at] for at in behind)
-    numbered = (f"{number}. {lines[at]}" for number, at in enumerate(closing, 1))
-    note = "\n".join(["[closing note: current lines of the system prompt]", *numbered])
+    if behind and known.keeps_sections and headings[-1]:
+        moved = f"{MOVED_HEADING}\n{moved}"  # or they would read as part of the last section
+    numbered = (
+        f"{number}. {lines[at]}" + (f" (in the section: {headings[at]})" if headings[at] else "")
+        for number, at in enumerate(closing, 1)
+    )
+    note = "\n".join([CLOSING_HEADING, *numbered])
     shared = digest(*(line for line in sent if line is not None and not line.startswith(ATTRIBUTION)))
     return StableHead(
         head,
@@ -130,7 +145,7 @@ def _stabilize_system(texts: tuple[str, ...], known: Head, notes: NoteRules) -> 
         shared,
         edits,
         _note(Kind.SYSTEM if head.target == "developer" else Kind.USER, moved) if behind else None,
-        _note(notes.closing, note) if closing and notes.closing else None,
+        replace(_note(notes.closing, note), shown_once=True) if closing and notes.closing else None,
         changed=changed,
     )
 
@@ -201,6 +216,21 @@ def movable(lines: Sequence[str], places: Sequence[int]) -> list[int]:
     shapes = Counter(map(shape, lines)) if places else Counter()
     fences = [at for at, line in enumerate(lines) if line.lstrip().startswith(_FENCES)] if places else []
     return [at for at in places if shapes[shape(lines[at])] == 1 and not bisect_right(fences, at) % 2]
+
+
+def sections(lines: Sequence[str]) -> list[str]:
+    """For each line, the heading that it stands under, or ""."""
+    found, heading, fenced = [], "", False
+    for before, line in pairwise(["", *lines]):
+        text = line[:LONGEST_LINE].rstrip()
+        if text.lstrip().startswith(_FENCES):
+            fenced = not fenced
+        elif not fenced and _HEADING.fullmatch(text):
+            heading = text.strip(" #*[]=-:") or text
+        elif not fenced and _UNDERLINE.fullmatch(text) and before.strip():
+            heading = before[:LONGEST_LINE].strip()
+        found.append(heading)
+    return found
 
 
 def recognised(lines: Sequence[str]) -> Iterator[tuple[int, bool]]:

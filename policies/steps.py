@@ -29,7 +29,7 @@ def split_steps(items: Sequence[Item]) -> list[Step]:
         while at < count and ((item := items[at]).kind in BY_MODEL or item.kind is Kind.OTHER):
             if item.kind is Kind.CALL:
                 waiting.add(item.call_id)
-            elif item.kind is Kind.OTHER:
+            if item.kind is Kind.OTHER or (item.kind is Kind.CALL and item.pinned):
                 whole = False
             at += 1
         results = at

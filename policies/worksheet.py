@@ -34,6 +34,10 @@ class Inputs:
     thinking_refused: bool = False  # the provider has just found signed thinking behind a changed prefix
     replay_only: bool = False
 
+    def bound_end(self, conversation: Conversation) -> int:
+        """The index after the last thinking that a change in front of it would invalidate, or 0."""
+        return 0 if self.rules.binding == "none" else conversation.reasoning_end
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -62,11 +66,18 @@ class Worksheet:
         return not self.inputs.replay_only and not self.decision.is_paused
 
     @property
+    def bound_end(self) -> int:
+        return self.inputs.bound_end(self.conversation)
+
+    @property
     def may_omit(self) -> bool:
-        """Only if the text can be had back: from the client's next request, and from memory where that is on."""
+        """Only if the text can be had back: from the client's next request, and from memory where that is on.
+
+        Not where something unknown may have changed what the history means.
+        """
         resent = self.decision.resends or not self.conversation.stored
         kept = self.inputs.memory.may_write or not self.inputs.mode.eviction.enabled
-        return self.may_edit and self.conversation.can_recall and resent and kept
+        return self.may_edit and self.conversation.can_recall and resent and kept and not self.conversation.unknown
 
     @property
     def had_recall(self) -> bool:
@@ -89,4 +100,5 @@ class Outcome:
     whole: bool = False  # the full history goes up in place of the shortened one
     rewrite: Rewrite | None = None
     tasks: list[Task] = field(default_factory=list)
+    keeps_note: bool = False  # thinking in the reply would be bound to the closing note, which then has to stay
     memory_query: str = ""  # a new message from the user, to which memories may be attached

@@ -40,9 +40,8 @@ class Catalog:
         self.rules = lru_cache(maxsize=256)(self._rules)
 
     def _rules(self, model: str, dialect: Dialect | None = None) -> Rules:
-        return find_rules(
-            model, dialect.format_rules if dialect else FormatRules(), _shipped("providers.toml"), self._models
-        )
+        wire = FormatRules(dialect.name, dialect.breakpoint_fields) if dialect else FormatRules()
+        return find_rules(model, wire, _shipped("providers.toml"), self._models)
 
 
 def announce_mode(database: Database, name: str) -> None:

@@ -138,7 +138,9 @@ def _working_directory(conversation: Conversation) -> str:
 
     A repository's own files are in that text too. They can contradict the agent, and then nothing is shared.
     """
-    opening = takewhile(lambda item: item.kind not in BY_MODEL, chain(conversation.system, conversation.items))
+    opening = takewhile(
+        lambda item: item.kind not in BY_MODEL, chain(conversation.trailing, conversation.system, conversation.items)
+    )
     stated = {directory for item in opening for directory in _stated_directories(item.text)}
     return stated.pop() if len(stated) == 1 else ""
 

@@ -28,6 +28,10 @@ class Address:
     def generates(self) -> bool:
         return self.dialect.generates(self.path)
 
+    @property
+    def counts(self) -> bool:
+        return self.dialect.counts(self.path)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -52,7 +56,7 @@ def address_of(request: Request) -> Address:
         route, _, rest = path.removeprefix("/via/").partition("/")
         path = f"/{rest}"
     dialects = list(DIALECTS.values())
-    generating = [dialect for dialect in dialects if dialect.generates(path)]
+    generating = [dialect for dialect in dialects if dialect.generates(path) or dialect.counts(path)]
     fitting = generating or [dialect for dialect in dialects if dialect.claims(path, request.headers)] or dialects
     return Address(route, path, request.scope["query_string"].decode("latin-1"), fitting[0])
 

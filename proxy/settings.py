@@ -69,7 +69,7 @@ class ModelSettings(Rules):
     @field_validator("breakpoint_field")
     @classmethod
     def _known_to_a_dialect(cls, name: str | None) -> str | None:
-        known = sorted({dialect.format_rules.breakpoint_field for dialect in DIALECTS.values()})
+        known = sorted({name for dialect in DIALECTS.values() for name in dialect.breakpoint_fields})
         if name not in (None, *known):
             raise ValueError(f"it must be one of: {', '.join(known)}")
         return name

@@ -15,12 +15,11 @@ from starlette.types import Message, Receive, Scope
 
 from trimtab.adapters.compression import TooLargeError, UndecodableError
 from trimtab.adapters.dialects import DIALECTS
-from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.base import Dialect, RawHeaders
 from trimtab.proxy.access import API_KEY_HEADERS, RefusedError
 from trimtab.proxy.gateway.client import read_body
 from trimtab.proxy.routing import Address, Target
 from trimtab.proxy.settings import Settings, SettingsError, key_in
-from trimtab.proxy.upstream import RawHeaders
 
 # Paths are matched as they were sent, so no escape or dot segment can turn one into another.
 _ASKING = {path for dialect in DIALECTS.values() for path in (dialect.path, *dialect.side_paths)}

@@ -7,9 +7,9 @@ from typing import Any
 
 import httpx2
 
+from trimtab.adapters.dialects.base import RawHeaders
 from trimtab.proxy.settings import Settings
 
-RawHeaders = list[tuple[bytes, bytes]]
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade http2-settings host expect".split()

@@ -44,7 +44,7 @@ def main(names: tuple[str, ...], keep: bool, isolated: bool) -> None:
 
 def check(name: str, keep: bool) -> bool:
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
-    provider = Provider(folder / "requests.jsonl", CASES[name].binds_thinking)
+    provider = Provider(folder / "requests.jsonl")
     try:
         with closing(provider):
             Trial(CASES[name], folder, provider).run()

@@ -56,6 +56,7 @@ def upstream():
     yield scripted
     scripted.close()
     assert scripted.faults == []
+    assert scripted.dropped == [], "the model lost thinking; a test that expects it clears the list"
 
 
 @pytest.fixture

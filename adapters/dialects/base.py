@@ -9,9 +9,10 @@ from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.dialects.reply import CallFilter, Reply
 from trimtab.policies.conversation import Item
 from trimtab.policies.decision import Addition, Outbound
-from trimtab.policies.provider import Feature, FormatRules
+from trimtab.policies.provider import Feature, Rules
 
 Field = Callable[[str], Any]  # a request's field by name, parsed; None if absent
+RawHeaders = list[tuple[bytes, bytes]]
 Piece = tuple[Item, Json]  # an item, and a message that holds it alone
 
 _SECONDS = {"m": 60, "h": 3600}
@@ -23,13 +24,77 @@ _FEATURE_NAMES = {
     Feature.CACHE_KEY: re.compile(rb"prompt_cache_key"),
     Feature.BREAKPOINTS: re.compile(rb"prompt_cache_breakpoint|cache_control"),
     Feature.USAGE: re.compile(rb"stream_options|include_usage"),
-    Feature.LATE_SYSTEM: re.compile(rb"(?:system|developer)\W+(?:message|role)|role\W+(?:system|developer)", re.I),
+    Feature.LATE_SYSTEM: re.compile(
+        rb"(?:system|developer)\W+(?:message|role)|role\W+(?:system|developer)|clear[_-]at", re.IGNORECASE
+    ),
+    Feature.DROP_THINKING: re.compile(rb"block_binding|thinking-binding-controls"),
 }
 _BINDING = re.compile(rb"signature|prefix|modified|bound")
 _OVERFLOW = re.compile(
-    rb"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length"
-    rb"|exceeds? (?:the )?(?:available )?context (?:window|size|limit)",
+    rb"context_(?:length|window)_exceeded|exceed_context_size|maximum (?:context|prompt|model) length"
+    rb"|(?:prompt|input) (?:is )?too long|input token count[^.]{0,40}exceeds|range of input length"
+    rb"|(?:exceed\w*|(?:greater|longer) than) (?:\S+ ){0,3}(?:context (?:window|size|limit|length)|model token limit)"
+    rb"|context (?:window|length) exceed|reduce the length of the (?:messages|prompt)",
     re.IGNORECASE,
+)
+
+# Top-level fields that hold text or structure, and are known to leave the history's meaning alone.
+_HARMLESS_FIELDS = frozenset(
+    [
+        "model",
+        "tools",
+        "tool_choice",
+        "stop",
+        "stop_sequences",
+        "user",
+        "metadata",
+        "client_metadata",
+        "service_tier",
+        "stream_options",
+        "text",
+        "reasoning",
+        "reasoning_effort",
+        "thinking",
+        "response_format",
+        "output_config",
+        "output_format",
+        "verbosity",
+        "safety_identifier",
+        "moderation",
+        "cache_control",
+        "prompt_cache_key",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "context_management",
+        "provider",
+        "models",
+        "route",
+        "transforms",
+        "plugins",
+        "usage",
+        "preset",
+        "trace",
+        "tags",
+        "session_id",
+        "request_id",
+        "user_id",
+        "extra_body",
+        "chat_template_kwargs",
+        "reasoning_format",
+        "grammar",
+        "json_schema",
+        "samplers",
+        "guided_json",
+        "guided_regex",
+        "guided_choice",
+        "structured_outputs",
+        "stop_token_ids",
+        "cache_salt",
+        "options",
+        "keep_alive",
+        "safety_settings",
+        "litellm_metadata",
+    ]
 )
 
 
@@ -41,6 +106,8 @@ class Traits(TypedDict, total=False):
     stored: bool
     continues: str
     thinks: bool
+    may_drop_thinking: bool
+    compacting: bool
     automatic_breakpoint: bool
     caches_unasked: bool
 
@@ -59,7 +126,16 @@ class Dialect(ABC):
     key_header: ClassVar[bytes] = b"authorization"
 
     def generates(self, path: str) -> bool:
-        return self.path in (path, f"/v1{path}")
+        """Clouds and routers put a path of their own in front."""
+        return path.endswith(self.path) or path == self.path.removeprefix("/v1")
+
+    def counts(self, path: str) -> bool:
+        """Whether the path only counts a prompt, and checks it as generating would."""
+        return False
+
+    def model_in(self, path: str) -> str:
+        """For a request whose body names none."""
+        return ""
 
     def claims(self, path: str, headers: Mapping[str, str]) -> bool:
         """Whether a request that generates in no dialect belongs to this one's upstream."""
@@ -74,14 +150,29 @@ class Dialect(ABC):
     history_field: ClassVar[str]
     message_shape: ClassVar[Any]
     system_field: ClassVar[str | None] = None
-    format_rules: ClassVar[FormatRules] = FormatRules("prompt_cache_breakpoint")
+    breakpoint_fields: ClassVar[tuple[str, ...]] = ("prompt_cache_breakpoint",)  # the first is the format's own
+    known_fields: ClassVar[frozenset[str]] = frozenset()  # besides those that all formats share
 
-    def traits(self, field: Field) -> Traits:
+    def traits(self, field: Field, rules: Rules) -> Traits:
+        traits: Traits = {"forces_tool": field("tool_choice") not in (None, "auto", "required")}
+        if (rules.breakpoint_field or self.breakpoint_fields[0]) == "cache_control":
+            return traits | {"automatic_breakpoint": field("cache_control") is not None, "caches_unasked": False}
         options = field("prompt_cache_options")
-        return {
-            "forces_tool": field("tool_choice") not in (None, "auto", "required"),
-            "automatic_breakpoint": not (isinstance(options, dict) and options.get("mode") == "explicit"),
-        }
+        return traits | {"automatic_breakpoint": not (isinstance(options, dict) and options.get("mode") == "explicit")}
+
+    def betas(self, headers: Mapping[str, str]) -> list[str]:
+        return [name.strip() for name in headers.get("anthropic-beta", "").split(",")]
+
+    def unknown_fields(self, options: Json) -> list[str]:
+        """A number or a switch tunes the model. Text or structure may name history that the gateway cannot see."""
+        named = (name for name, value in options.items() if value and isinstance(value, str | list | dict))
+        unknown = [name for name in named if name not in _HARMLESS_FIELDS and name not in self.known_fields]
+        # The provider may then replace the history with a summary at any time.
+        return unknown + ["context_management"] * ("compact" in str(options.get("context_management")))
+
+    def unknown_kinds(self, message: Json) -> list[str]:
+        """The types of item in a message of which it is not known what they refer to."""
+        return []
 
     @abstractmethod
     def split(self, message: Json) -> list[Piece]: ...
@@ -120,7 +211,7 @@ class Dialect(ABC):
     def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json: ...
 
     @abstractmethod
-    def with_breakpoint(self, message: Json, lifetime: str) -> Json: ...
+    def with_breakpoint(self, message: Json, point: Json) -> Json: ...
 
     @abstractmethod
     def message_for(self, addition: Addition, media: list[Json]) -> Json: ...
@@ -132,17 +223,16 @@ class Dialect(ABC):
         """What `system_field` holds for these system messages."""
         return messages[0]["content"]
 
-    def lifetime_before(self, field: Field, following: Json | None) -> str:
-        """For a new breakpoint in front of the client's `following` one, or "" for the default."""
-        return ""
-
     def usage_fields(self, field: Field) -> Json:
         """What to add to a request so that its stream reports usage."""
         return {}
 
-    def added_fields(self, outbound: Outbound) -> Json:
+    def added_fields(self, field: Field, outbound: Outbound) -> Json:
         fields: Json = {"prompt_cache_key": outbound.cache_key} if outbound.cache_key else {}
         return fields | ({"tool_choice": self.no_tools} if outbound.forbid_tools else {})
+
+    def added_headers(self, headers: RawHeaders, outbound: Outbound) -> RawHeaders:
+        return headers
 
     # Replies and errors.
 
@@ -152,6 +242,14 @@ class Dialect(ABC):
     def error(self, status: int, message: str) -> Json:
         kind = "invalid_request_error" if status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+    def only_opens(self, event: Json) -> bool:
+        """Whether a stream can still turn out, after this event, to be a refusal of the request."""
+        return not event
+
+    def reports_error(self, value: Json) -> bool:
+        """Whether an event, or the body of an answer with status 200, is an error."""
+        return bool(value.get("error"))
 
     def is_overflow(self, error: bytes) -> bool:
         return _OVERFLOW.search(error) is not None

@@ -1,6 +1,7 @@
 """OpenAI Chat Completions."""
 
 from typing import Any, TypedDict
+from urllib.parse import unquote
 
 from trimtab.adapters.dialects import content
 from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
@@ -10,8 +11,11 @@ from trimtab.adapters.dialects.stream import Event, accumulate, data_event, sett
 from trimtab.policies.conversation import Item, Kind, estimate_tokens
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.provider import Rules
 from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
 
+# Gemini signs only the first call of a reply, and refuses a step whose first call is unsigned.
+_SIGNATURE_FIELD = "extra_content"
 DONE = b"data: [DONE]\n\n"
 
 # Where routers put Claude's thinking in this format.
@@ -50,13 +54,24 @@ class Chat(Dialect):
     side_paths = ("/v1/completions", "/v1/embeddings")
     history_field = "messages"
     message_shape = ChatMessage
+    breakpoint_fields = ("prompt_cache_breakpoint", "cache_control")  # routers take Claude's
+    known_fields = frozenset(
+        ["audio", "functions", "function_call", "logit_bias", "modalities", "prediction", "web_search_options"]
+    )
 
-    def traits(self, field: Field) -> Traits:
+    def generates(self, path: str) -> bool:
+        return path.endswith("/chat/completions")
+
+    def model_in(self, path: str) -> str:
+        """Azure's deployments are usually named after their model."""
+        return unquote(path.partition("/deployments/")[2].partition("/")[0])
+
+    def traits(self, field: Field, rules: Rules) -> Traits:
         plain = field("n") in (None, 1) and not field("functions") and not field("audio")
         reasons = any(field(name) for name in ("reasoning", "reasoning_effort", "thinking"))
-        return super().traits(field) | {
+        return super().traits(field, rules) | {
             "may_declare_recall": plain,
-            "thinks": reasons and "claude" in str(field("model")),
+            "thinks": reasons and "messages" in rules.formats,
         }
 
     def split(self, message: Json) -> list[Piece]:
@@ -78,7 +93,8 @@ class Chat(Dialect):
             joined["content"] = "\n\n".join(filter(None, (one, other)))
         else:
             joined["content"] = content.parts_of(one) + content.parts_of(other) if one and other else one or other
-        if calls := [*(first.get("tool_calls") or ()), *(second.get("tool_calls") or ())]:
+        earlier = first.get("tool_calls") or []
+        if calls := [*earlier, *(_without_copied_signature(call, earlier) for call in second.get("tool_calls") or ())]:
             joined["tool_calls"] = calls
         return joined
 
@@ -90,12 +106,8 @@ class Chat(Dialect):
         holder, name = ("custom", "input") if call.get("custom") else ("function", "arguments")
         return message | {"tool_calls": [call | {holder: (call.get(holder) or {}) | {name: text}}]}
 
-    def with_breakpoint(self, message: Json, lifetime: str) -> Json:
-        return message | {
-            "content": content.with_breakpoint(
-                message["content"], {self.format_rules.breakpoint_field: {"mode": "explicit"}}
-            )
-        }
+    def with_breakpoint(self, message: Json, point: Json) -> Json:
+        return message | {"content": content.with_breakpoint(message["content"], point)}
 
     def contents(self, message: Json) -> list[Any]:
         return content.parts_of(message.get("content"))
@@ -142,6 +154,13 @@ def _split_reply(message: Json) -> list[Piece]:
     return pieces
 
 
+def _without_copied_signature(call: Json, earlier: list[Json]) -> Json:
+    """The client's first call was lent the signature of a hidden one, which is now back in front of it."""
+    copied = earlier and call.get(_SIGNATURE_FIELD) and call[_SIGNATURE_FIELD] == earlier[0].get(_SIGNATURE_FIELD)
+    hidden = copied and call_parts(earlier[0])[0] == RECALL_TOOL
+    return _without(call, _SIGNATURE_FIELD) if hidden else call
+
+
 def _is_signed(blocks: Any) -> bool:
     return isinstance(blocks, list) and any(isinstance(block, dict) and block.get("signature") for block in blocks)
 
@@ -153,6 +172,8 @@ def call_parts(call: Json) -> tuple[str, str]:
 
 
 class ChatReply(Reply):
+    """Some bridges send a finish after each call. So where calls are read, only the end of the stream ends a round."""
+
     def __init__(self, calls: CallFilter | None, shows_usage: bool) -> None:
         self._shows_usage = shows_usage
         self._envelope: Json = {}
@@ -167,7 +188,7 @@ class ChatReply(Reply):
         self._message = {}
         self._calls: dict[Any, Json] = {}
         self._numbering.numbers = {}
-        self._held: list[Json] = []
+        self._held: list[tuple[Json, bytes]] = []  # the latest finish and what followed it, as chunks and as bytes
         self._body: Json = {}
         self._shown_calls: list[Json] = []
 
@@ -184,75 +205,84 @@ class ChatReply(Reply):
         self.usage = openai_usage(chunk.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
         if chunk.get("error"):
             self.ended, self.complete = True, False
-            self._calls = {}
+            self._calls, self._held = {}, []
             return event.raw
         choices = chunk.get("choices")
         if not choices:
             if chunk.get("usage") and not self._shows_usage:
                 return b""
-            return self._hold(chunk) if self.altered else event.raw
-        if self.altered and self.ended:
-            return self._hold(chunk)
+            return self._hold(chunk, event.raw) if self.filter and (self.ended or self.altered) else event.raw
         if not self.filter:
             self.ended |= any(choice.get("finish_reason") for choice in choices)
             return event.raw
-        return self._feed_choice(event, chunk, choices[0])
+        return self._feed_choice(event, chunk, choices[0], self.filter)
 
-    def _feed_choice(self, event: Event, chunk: Json, choice: Json) -> bytes:
+    def _feed_choice(self, event: Event, chunk: Json, choice: Json, calls: CallFilter) -> bytes:
         self._envelope = self._envelope or {
             name: chunk[name] for name in ("id", "object", "created", "model") if name in chunk
         }
-        delta = choice.get("delta") or {}
-        said = {name: value for name, value in delta.items() if name != "tool_calls"}
+        delta, finish = choice.get("delta") or {}, choice.get("finish_reason")
+        said = _without(delta, "tool_calls")
         accumulate(self._message, said)
         fragments = delta.get("tool_calls") or []
-        passed = [shown for fragment in fragments if (shown := self._feed_call(fragment))]
-        finish = choice.get("finish_reason")
+        passed = [shown for fragment in fragments if (shown := self._feed_call(fragment, calls))]
         if finish:
             self.ended, self.complete = True, finish not in ("length", "content_filter")
-            passed += self._release()
-        if passed == fragments and not self.altered:
+            self._held = [(one, raw) for one, raw in self._held if not one.get("choices")]
+        if self.ended and not fragments and not any(_without(said, "role").values()):
+            return self._hold(chunk, event.raw)
+        if finish:
+            ending: Json = chunk | {"choices": [choice | {"delta": {}, "logprobs": None}]}
+            self._hold(ending, data_event(ending))
+            chunk, choice = _without(chunk, "usage"), choice | {"finish_reason": None}
+        elif passed == fragments and self.rounds == 1:
             return event.raw
-        if self.rounds > 1:
-            said.pop("role", None)
-        shown = choice | {"delta": said | ({"tool_calls": passed} if passed else {})}
-        if finish and self.altered:
-            self._hold(chunk | {"choices": [choice | {"delta": {}}]})
-            chunk, shown = (
-                {name: value for name, value in chunk.items() if name != "usage"},
-                shown | {"finish_reason": None},
-            )
-        wanted = shown["delta"] or shown.get("finish_reason")
-        return data_event(chunk | self._envelope | {"choices": [shown]}) if wanted else b""
+        shown = (said if self.rounds == 1 else _without(said, "role")) | ({"tool_calls": passed} if passed else {})
+        return data_event(chunk | self._envelope | {"choices": [choice | {"delta": shown}]}) if shown else b""
 
-    def _feed_call(self, fragment: Json) -> Json | None:
-        assert self.filter
-        # Some servers number no call, or give them all the same number.
+    def _feed_call(self, fragment: Json, calls: CallFilter) -> Json | None:
+        holder = _body_field(fragment)
+        body = fragment.get(holder) or {}
+        # Some servers number no call, give them all the same number, or give each fragment a new id.
         key = (fragment.get("index"), fragment.get("id"))
-        if not key[1]:
+        if not key[1] or (key not in self._calls and not body.get("name")):
             key = next((known for known in reversed(self._calls) if known[0] == key[0]), key)
         call = self._calls.setdefault(key, {})
+        if call:
+            # Some repeat in each fragment what is said once, and clients would join that.
+            fragment = _without(fragment, *(name for name in ("id", "type", _SIGNATURE_FIELD) if call.get(name)))
+            if body.get("name") and body["name"] == _name_so_far(call):
+                fragment |= {holder: _without(body, "name")}
         accumulate(call, fragment)
         if key in self._numbering.numbers:
             return fragment | {"index": self._numbering.of(key)}
-        name = settled((call.get("function") or call.get("custom") or {}).get("name")) or ""
-        if RECALL_TOOL.startswith(name) or self.filter.holds(name):
-            return None
-        released: Json = settled(call) | {"index": self._numbering.of(key)}
-        return released
+        name = _name_so_far(call)
+        return None if RECALL_TOOL.startswith(name) or calls.holds(name) else self._for_client(key)
+
+    def _for_client(self, key: Any) -> Json:
+        first = next(iter(self._calls.values()))
+        lent = {_SIGNATURE_FIELD: first[_SIGNATURE_FIELD]} if first.get(_SIGNATURE_FIELD) else {}
+        call: Json = settled(({} if self._numbering.numbers else lent) | self._calls[key])
+        return call | {"index": self._numbering.of(key)}
 
     def _release(self) -> list[Json]:
         released = []
         for key, call in self._calls.items():
+            if key in self._numbering.numbers:
+                continue
             if self.filter and self.filter.intercepts(*call_parts(settled(call))):
                 self.altered = True
-            elif key not in self._numbering.numbers:
-                released.append(settled(call) | {"index": self._numbering.of(key)})
+            else:
+                released.append(self._for_client(key))
         return released
 
     def drain(self) -> bytes:
         calls = self._release() if self.ended else []
-        return self._chunk({"tool_calls": calls}) if calls else b""
+        shown = self._chunk({"tool_calls": calls}) if calls else b""
+        if self.altered:
+            return shown
+        ending, self._held = self._held, []
+        return shown + b"".join(raw for _, raw in ending)
 
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
@@ -260,19 +290,19 @@ class ChatReply(Reply):
         if self.filter and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
             choice = body["choices"][0]
             self.complete = choice.get("finish_reason") not in ("length", "content_filter")
-            self._message = {name: value for name, value in choice["message"].items() if name != "tool_calls"}
+            self._message = _without(choice["message"], "tool_calls")
             self._calls = dict(enumerate(choice["message"].get("tool_calls") or []))
             self._shown_calls = self._release()
 
     def output(self) -> list[Json]:
         said = {name: value for name, value in settled(self._message).items() if value not in (None, [])}
-        calls = [_without_index({"type": "function"} | settled(call)) for call in self._calls.values()]
+        calls = [_without({"type": "function"} | settled(call), "index") for call in self._calls.values()]
         return [{"role": "assistant", "content": None} | said | ({"tool_calls": calls} if calls else {})]
 
     def closing_events(self) -> bytes:
         if not self.altered:
             return b""
-        return b"".join(data_event(self._closing(chunk) | self._envelope) for chunk in self._held) + DONE
+        return b"".join(data_event(self._closing(chunk) | self._envelope) for chunk, _ in self._held) + DONE
 
     def whole_body(self) -> Json | None:
         if not self.altered or not self._body.get("choices"):
@@ -280,7 +310,7 @@ class ChatReply(Reply):
         message: Json = {}
         for part in (self._earlier, self._message):
             accumulate(message, settled(part))
-        calls = {"tool_calls": list(map(_without_index, self._shown_calls))} if self._shown_calls else {}
+        calls = {"tool_calls": [_without(call, "index") for call in self._shown_calls]} if self._shown_calls else {}
         choice = self._body["choices"][0] | {"message": {"content": None} | settled(message) | calls}
         return self._closing(self._body | {"choices": [choice]})
 
@@ -290,8 +320,8 @@ class ChatReply(Reply):
     def keepalive(self) -> bytes:
         return self._chunk({}) if self._envelope else b""
 
-    def _hold(self, chunk: Json) -> bytes:
-        self._held.append(chunk)
+    def _hold(self, chunk: Json, raw: bytes) -> bytes:
+        self._held.append((chunk, raw))
         return b""
 
     def _chunk(self, delta: Json) -> bytes:
@@ -308,5 +338,13 @@ class ChatReply(Reply):
         return chunk
 
 
-def _without_index(call: Json) -> Json:
-    return {name: value for name, value in call.items() if name != "index"}
+def _without(holder: Json, *names: str) -> Json:
+    return {name: value for name, value in holder.items() if name not in names}
+
+
+def _body_field(call: Json) -> str:
+    return "custom" if call.get("custom") else "function"
+
+
+def _name_so_far(call: Json) -> str:
+    return str(settled((call.get(_body_field(call)) or {}).get("name")) or "")

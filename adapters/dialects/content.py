@@ -1,9 +1,11 @@
 """Message content, which every format gives either as a string or as a list of parts."""
 
+from collections.abc import Collection
 from typing import Any
 
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.dialects.media import media_tokens
 from trimtab.policies.authors import is_tool_output
 from trimtab.policies.conversation import Item, Kind, digest
 
@@ -55,6 +57,7 @@ def content_item(kind: Kind, content: Any, call_id: Any = "") -> Item:
         str(call_id or ""),
         opaque="".join(map(opaque, others)),
         images=images,
+        image_tokens=sum(map(media_tokens, filter(is_media, others))),
         pinned=images < len(others) or not isinstance(content, str | list | None),
     )
 
@@ -85,6 +88,17 @@ def with_text(content: Any, text: str, keep_media: bool, text_type: str = "text"
     plain = [{name: value for name, value in part.items() if name not in BREAKPOINT_FIELDS} for part in others]
     *leading, last = [first | {"text": text}, *plain]
     return [*leading, last | points]
+
+
+def breakpoint_for(field: str, lifetime: str) -> Json:
+    if field == "cache_control":
+        return {field: {"type": "ephemeral"} | ({"ttl": lifetime} if lifetime else {})}
+    return {field: {"mode": "explicit"}}
+
+
+def has_unknown_fields(block: Json, known: Collection[str]) -> bool:
+    """Such a field may tie a call or result to something else, as one that says that it is still running does."""
+    return any(value for name, value in block.items() if name not in known and name not in BREAKPOINT_FIELDS)
 
 
 def with_breakpoint(content: Any, point: Json, text_type: str = "text") -> list[Any]:

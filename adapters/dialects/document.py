@@ -6,6 +6,7 @@ from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.jsontext import Encoded, Json
 from trimtab.policies.conversation import Conversation, Item
 from trimtab.policies.decision import Outbound
+from trimtab.policies.provider import Rules
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +22,7 @@ class Element:
     breakpoints: tuple[Json, ...] = ()
     transient: bool = False
     starts_compaction: bool = False
+    unknown: tuple[str, ...] = ()  # kinds of item
     tools: bytes = b""
     rendered: tuple[object, bytes] | None = None  # the edits last applied, and their result
 
@@ -32,11 +34,11 @@ class Elements:
     all: list[Element] = field(default_factory=list)
     items: list[Item] = field(default_factory=list)
     starts: list[int] = field(default_factory=lambda: [0])  # of each element's items, and the end of the last
-    notable: list[int] = field(default_factory=list)  # elements that have a breakpoint or no items
+    notable: list[int] = field(default_factory=list)  # elements with a breakpoint, something unknown or no items
     written: tuple[Outbound, int, list[bytes]] | None = None  # edits, at an item offset, and each element under them
 
     def append(self, element: Element) -> None:
-        if element.breakpoints or not element.items:
+        if element.breakpoints or element.unknown or not element.items:
             self.notable.append(len(self.all))
         self.all.append(element)
         self.items += element.items
@@ -58,3 +60,4 @@ class Document:
     tools_element: Element | None
     elements: Elements
     conversation: Conversation
+    rules: Rules

@@ -1,24 +1,43 @@
 """Anthropic Messages."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any, ClassVar, Required, TypedDict
 
 from trimtab.adapters.dialects import content, jsontext
-from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
+from trimtab.adapters.dialects.base import Dialect, Field, Piece, RawHeaders, Traits
 from trimtab.adapters.dialects.jsontext import Json, fits, text
-from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, whole_number, with_earlier_output
+from trimtab.adapters.dialects.reply import (
+    CallFilter,
+    Numbering,
+    Reply,
+    dropped_reasoning,
+    whole_number,
+    with_earlier_output,
+)
 from trimtab.adapters.dialects.stream import Event, accumulate, named_event, settled
 from trimtab.policies.accounting import Usage
 from trimtab.policies.conversation import Item, Kind, estimate_tokens
-from trimtab.policies.decision import Addition
+from trimtab.policies.decision import Addition, Outbound
 from trimtab.policies.markers import RECALL_TOOL
-from trimtab.policies.provider import FormatRules
+from trimtab.policies.provider import Rules
 from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
 
 _PROMPT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
+_DROP_BLOCK = {"prefix_mismatch_behavior": "drop_block"}
+_BINDING_BETA, _CLEAR_AT_BETA = b"thinking-binding-controls-2026-08-01", b"mid-conversation-system-clear-at-2026-08-21"
+_KNOWN_BLOCK = re.compile(
+    r"text|image|document|search_result|(redacted_)?thinking|(\w+_)?tool_(use|result)|tool_(addition|removal|reference)"
+    r"|container_upload|compaction|mcp_tool_listing|fallback"
+)
+_CALL_FIELDS = ("type", "id", "name", "input", "toolset_name", "caller")
+_RESULT_FIELDS = ("type", "tool_use_id", "content", "is_error", "toolset_name", "status")
+# For each kind of delta, the one field that it continues. Any other that it carries is no part of the block.
+_CONTINUED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: "request_too_large"}
 
 
@@ -35,6 +54,7 @@ class MessagesBody(TypedDict, total=False):
 
 class MessagesDelta(TypedDict, total=False):
     text: str
+    thinking: str
     partial_json: str
 
 
@@ -61,24 +81,56 @@ class Messages(Dialect):
     history_field = "messages"
     message_shape = MessagesTurn
     system_field = "system"
-    # Few models take a late system message in this format.
-    format_rules = FormatRules("cache_control", late_system=False, cache_key=False)
+    breakpoint_fields = ("cache_control",)
+    known_fields = frozenset(
+        [
+            "thread",
+            "compaction",
+            "container",
+            "mcp_servers",
+            "diagnostics",
+            "fallbacks",
+            "fallback_credit_token",
+            "billing_policy",
+            "speed",
+            "inference_geo",
+            "resumption",
+            "workspace_id",
+            "user_profile_id",
+            "anthropic_version",
+            "anthropic_beta",
+        ]
+    )
     no_tools: ClassVar[Any] = {"type": "none"}
 
     def claims(self, path: str, headers: Mapping[str, str]) -> bool:
         """By the headers too, so that Anthropic's key is not sent to OpenAI on a route that both have."""
         return "anthropic-version" in headers or "x-api-key" in headers or path.startswith(self.path)
 
+    def counts(self, path: str) -> bool:
+        return path.endswith("/count_tokens") and self.generates(path.removesuffix("/count_tokens"))
+
     def has_version(self, base_path: str) -> bool:
         return base_path.endswith("/v1")
 
-    def traits(self, field: Field) -> Traits:
-        return {
+    def traits(self, field: Field, rules: Rules) -> Traits:
+        thinking, thread = field("thinking"), field("thread")
+        thinks = _type_of(thinking) not in (None, "disabled")
+        continued = thread.get("previous_message_id") if isinstance(thread, dict) else None
+        return super().traits(field, rules) | {
             "forces_tool": _type_of(field("tool_choice")) in ("tool", "none"),
-            "thinks": _type_of(field("thinking")) not in (None, "disabled"),
-            "automatic_breakpoint": field("cache_control") is not None,
-            "caches_unasked": False,
+            "thinks": thinks,
+            "may_drop_thinking": thinks and thinking.get("block_binding") in (None, {}, _DROP_BLOCK),
+            # A thread is continued without the history, from which omitted text would have to be recalled.
+            "may_declare_recall": not thread,
+            "stored": bool(thread),
+            "continues": str(continued or ""),
+            "compacting": field("compaction") is not None,
         }
+
+    def unknown_kinds(self, message: Json) -> list[str]:
+        kinds = (str(_type_of(block)) for block in content.parts_of(message["content"]))
+        return [kind for kind in kinds if not _KNOWN_BLOCK.fullmatch(kind)]
 
     def split(self, message: Json) -> list[Piece]:
         if message.get("role") not in tuple(content.ROLES):
@@ -102,11 +154,8 @@ class Messages(Dialect):
             return message | {"content": [block | {"input": json.loads(text)}]}
         return message | {"content": [block | {"content": content.with_text(block.get("content"), text, keep_media)}]}
 
-    def with_breakpoint(self, message: Json, lifetime: str) -> Json:
-        point = {"type": "ephemeral"} | ({"ttl": lifetime} if lifetime else {})
-        return message | {
-            "content": content.with_breakpoint(message["content"], {self.format_rules.breakpoint_field: point})
-        }
+    def with_breakpoint(self, message: Json, point: Json) -> Json:
+        return message | {"content": content.with_breakpoint(message["content"], point)}
 
     def contents(self, message: Json) -> list[Any]:
         blocks = content.parts_of(message.get("content"))
@@ -117,15 +166,25 @@ class Messages(Dialect):
         if addition.kind is Kind.RESULT:
             result = {"type": "tool_result", "tool_use_id": addition.call_id, "content": addition.text}
             return {"role": "user", "content": [result]}
-        return {"role": addition.kind.value, "content": [*content.parts_of(addition.text), *media]}
+        message = {"role": addition.kind.value, "content": [*content.parts_of(addition.text), *media]}
+        return message | ({"clear_at": "next_user_message"} if _clears(addition) else {})
 
     def with_recall(self, tools: list[Any]) -> list[Any]:
         return [*tools, {"name": RECALL_TOOL, "description": DESCRIPTION, "input_schema": PARAMETERS}]
 
-    def lifetime_before(self, field: Field, following: Json | None) -> str:
-        """Longer lifetimes have to come first, so a new breakpoint takes that of the client's next one."""
-        following = field("cache_control") if following is None else following
-        return str(following.get("ttl") or "") if isinstance(following, dict) else ""
+    def added_fields(self, field: Field, outbound: Outbound) -> Json:
+        dropping = {"thinking": field("thinking") | {"block_binding": _DROP_BLOCK}} if outbound.drop_thinking else {}
+        return super().added_fields(field, outbound) | dropping
+
+    def added_headers(self, headers: RawHeaders, outbound: Outbound) -> RawHeaders:
+        notes = chain(filter(None, [outbound.closing]), *outbound.additions.values())
+        wanted = [_BINDING_BETA] * outbound.drop_thinking + [_CLEAR_AT_BETA] * any(map(_clears, notes))
+        asked = [value for name, value in headers if name == b"anthropic-beta" and value.strip()]
+        missing = [beta for beta in wanted if not any(beta in value for value in asked)]
+        if not missing:
+            return headers
+        others = [(name, value) for name, value in headers if name != b"anthropic-beta"]
+        return [*others, (b"anthropic-beta", b",".join([*asked, *missing]))]
 
     def reply(self, field: Field, calls: CallFilter | None) -> Reply:
         return MessagesReply(calls)
@@ -138,6 +197,10 @@ def _type_of(block: Any) -> Any:
     return block.get("type") if isinstance(block, dict) else None
 
 
+def _clears(addition: Addition) -> bool:
+    return addition.shown_once and addition.kind is Kind.SYSTEM
+
+
 def _block_item(single: Any) -> Item | None:
     """The item for a block that is neither text nor media."""
     block = single[0] if isinstance(single, list) and single else None
@@ -145,9 +208,15 @@ def _block_item(single: Any) -> Item | None:
     if block is None or kind not in ("tool_use", "tool_result", "thinking", "redacted_thinking"):
         return None
     if kind == "tool_use":
-        return Item(Kind.CALL, jsontext.text(block.get("input")), str(block.get("id") or "?"), str(block.get("name")))
+        item = Item(Kind.CALL, jsontext.text(block.get("input")), str(block.get("id") or "?"), str(block.get("name")))
+        by_program = _type_of(block.get("caller")) not in (None, "direct")
+        item.pinned = by_program or content.has_unknown_fields(block, _CALL_FIELDS)
+        return item
     if kind == "tool_result":
-        return content.content_item(Kind.RESULT, block.get("content"), block.get("tool_use_id") or "?")
+        item = content.content_item(Kind.RESULT, block.get("content"), block.get("tool_use_id") or "?")
+        open_ended = block.get("status") not in (None, "completed", "failed")
+        item.pinned |= open_ended or content.has_unknown_fields(block, _RESULT_FIELDS)
+        return item
     signature, thought = block.get("signature") or block.get("data"), str(block.get("thinking") or "")
     return Item(
         Kind.REASONING,
@@ -171,6 +240,7 @@ class MessagesReply(Reply):
         self._numbering.numbers = {}
         self._held: dict[Any, list[tuple[Json, Event]]] = {}
         self._reported: Json = {}
+        self._dropped = 0
         self._ending: Json = {}
 
     def feed(self, event: Event) -> bytes:
@@ -179,10 +249,10 @@ class MessagesReply(Reply):
             return event.raw
         kind = value["type"]
         if kind == "message_start":
-            self._report(value.get("message", {}).get("usage"))
+            self._report(value.get("message", {}))
             return event.raw if self.rounds == 1 else b""
         if kind == "message_delta":
-            self._report(value.get("usage"))
+            self._report(value)
             self._stop(value.get("delta") or {})
             self._ending = value
             released = b"".join(self._release(index) for index in list(self._held))
@@ -191,23 +261,25 @@ class MessagesReply(Reply):
             self.ended = True
             self.complete &= kind != "error"
             return b"" if self.altered and kind != "error" else event.raw
-        return self._feed_block(event, value) if self.filter and "index" in value else event.raw
+        return self._feed_block(event, value, self.filter) if self.filter and "index" in value else event.raw
 
-    def _feed_block(self, event: Event, value: Json) -> bytes:
-        assert self.filter
+    def _feed_block(self, event: Event, value: Json, calls: CallFilter) -> bytes:
         index = value["index"]
-        block = self._blocks.setdefault(index, {})
         if start := value.get("content_block"):
-            accumulate(block, start)
-            if start.get("type") == "tool_use" and self.filter.holds(start.get("name")):
+            self._blocks[index] = dict(start)
+            if start.get("type") == "tool_use" and calls.holds(start.get("name")):
                 self._held[index] = []
-        elif delta := value.get("delta"):
-            fields = {name: inner for name, inner in delta.items() if name != "type"}
-            accumulate(block, {"citations": [fields["citation"]]} if "citation" in fields else fields)
-        if index not in self._held:
-            return self._emit(value, event)
-        self._held[index].append((value, event))
-        return self._release(index) if value.get("type") == "content_block_stop" else b""
+        elif index in self._blocks and (delta := value.get("delta")):
+            _apply(self._blocks[index], delta)
+        stops = value["type"] == "content_block_stop"
+        if index in self._held:
+            self._held[index].append((value, event))
+            shown = self._release(index) if stops else b""
+        else:
+            shown = self._emit(value, event)
+        if stops and value.get("incomplete"):
+            self._blocks.pop(index, None)  # it is no part of the message, and another block may take its index
+        return shown
 
     def _release(self, index: Any) -> bytes:
         events = self._held.pop(index)
@@ -221,7 +293,7 @@ class MessagesReply(Reply):
         return original.raw if number == value["index"] else named_event(value | {"index": number})
 
     def take(self, body: Json) -> None:
-        self._report(body.get("usage"))
+        self._report(body)
         self._stop(body)
         self.ended, self._ending = True, body
         if self.filter and fits(body, MessagesBody):
@@ -260,13 +332,15 @@ class MessagesReply(Reply):
         calls = any(block.get("type") == "tool_use" for block in self._shown_so_far())
         return holder | {"stop_reason": "end_turn"} if holder.get("stop_reason") == "tool_use" and not calls else holder
 
-    def _report(self, usage: Any) -> None:
-        if isinstance(usage, dict):
+    def _report(self, holder: Json) -> None:
+        if holder.get("input_transformations") is not None:
+            self._dropped = dropped_reasoning(holder)
+        if isinstance(usage := holder.get("usage"), dict):
             self._reported |= {name: value for name, value in usage.items() if value is not None}
         uncached, cached, written = (whole_number(self._reported, name) for name in _PROMPT_FIELDS)
         if uncached is not None:
             output = whole_number(self._reported, "output_tokens") or 0
-            self.usage = Usage(uncached + (cached or 0) + (written or 0), cached, written, output)
+            self.usage = Usage(uncached + (cached or 0) + (written or 0), cached, written, output, self._dropped)
 
     def _is_hidden(self, block: Json) -> bool:
         is_call = block.get("type") == "tool_use"
@@ -274,6 +348,19 @@ class MessagesReply(Reply):
 
     def _shown_so_far(self) -> list[Json]:
         return [*self._shown, *(block for block in map(_finished, self._blocks.values()) if not self._is_hidden(block))]
+
+
+def _apply(block: Json, delta: Json) -> None:
+    kind, fields = str(delta.get("type")), {name: value for name, value in delta.items() if name != "type"}
+    if (name := _CONTINUED.get(kind)) and (block["type"] == name or (name == "partial_json" and "input" in block)):
+        accumulate(block, {name: fields.get(name, "")})
+    elif kind == "signature_delta" and block["type"] == "thinking":
+        block["signature"] = fields.get("signature")
+    elif kind == "citations_delta" and block["type"] == "text":
+        earlier = block.get("citations")
+        block["citations"] = [*(earlier if isinstance(earlier, list) else ()), fields.get("citation")]
+    elif kind == "compaction_delta" and block["type"] == "compaction":
+        block |= {name: fields[name] for name in ("content", "encrypted_content") if name in fields}
 
 
 def _finished(block: Json) -> Json:

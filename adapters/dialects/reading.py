@@ -1,6 +1,7 @@
 """Reading a request body into a conversation. A message that was seen before is not parsed again."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,13 +11,15 @@ from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document, Element, Elements
 from trimtab.adapters.dialects.jsontext import Encoded, Json, fits
 from trimtab.policies.authors import asks_for_summary, is_transient
-from trimtab.policies.conversation import IMAGE_TOKENS, Conversation, CountTokens, Kind, Tools, digest
+from trimtab.policies.conversation import Conversation, CountTokens, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.provider import Rules
 
 FRAMING_TOKENS = 4
 MEMO_BYTES = 2 * 2**20
 ELEMENT_OVERHEAD_BYTES = 300
 _NO_ELEMENT = Element(b"")
+_UNKNOWN_MODEL = Rules()
 
 KEPT_BYTES, KEPT_BODIES = 4 * 2**20, 256
 SMALLEST_BYTES = 16_384
@@ -70,6 +73,18 @@ class Prefixes:
             self._recent = tuple(kept)
 
 
+@dataclass(frozen=True)
+class RequestContext:
+    """What is known of a request from outside its body."""
+
+    rules_for: Callable[[str], Rules] = lambda model: _UNKNOWN_MODEL
+    model: str = ""  # from its path
+    compacting: bool = False
+
+
+_NO_CONTEXT = RequestContext()
+
+
 class BodyReader:
     """Any thread may read. The memos take no lock: each dict operation is atomic, and a lost entry is parsed again."""
 
@@ -80,7 +95,7 @@ class BodyReader:
         self._old: dict[bytes, Element] = {}
         self._young_bytes = 0
 
-    def read(self, body: bytes, compacting: bool = False) -> Document:
+    def read(self, body: bytes, context: RequestContext = _NO_CONTEXT) -> Document:
         """ValueError for a body that is not a request of this dialect; TooDeepError past the nesting limit."""
         dialect = self._dialect
         fields, elements = self._split(body)
@@ -88,6 +103,10 @@ class BodyReader:
         options = {name: jsontext.loads(value) for name, value in fields.items() if name not in large}
         system = bytes(fields.get(dialect.system_field or "", b"null"))
         system_element = None if system in (b"null", b'""', b"[]") else self._element(_message(b"system", system))
+        model = str(options.get("model") or context.model)
+        rules, trailing = context.rules_for(model), _NO_ELEMENT.items
+        if system_element and rules.system_field_last and dialect.name in rules.formats:
+            trailing, system_element = system_element.items, None
         first, last = (elements.all[0], elements.all[-1]) if elements.all else (_NO_ELEMENT, _NO_ELEMENT)
         tools_element = first if first.tools and "tools" not in fields else None
         tools, tool_breakpoints = _read_tools(
@@ -105,24 +124,30 @@ class BodyReader:
             *(point for at in elements.notable for point in elements.all[at].breakpoints),
         ]
         transients = (elements.starts[at] for at in elements.notable if elements.all[at].transient)
-        traits = dialect.traits(options.get)
+        traits = dialect.traits(options.get, rules)
         prefilled = bool(items) and items[-1].kind is Kind.ASSISTANT
         if tools.has_recall or last.starts_compaction or prefilled:
             traits["may_declare_recall"] = False
         asked = (item.text for item in last.items if item.kind is Kind.USER)
+        compacts = context.compacting or last.starts_compaction or any(map(asks_for_summary, asked))
+        traits["compacting"] = compacts or traits.get("compacting", False)
+        kinds = (kind for at in elements.notable for kind in elements.all[at].unknown)
+        unknown = (name for name in (*dialect.unknown_fields(options), *kinds) if name not in rules.harmless_fields)
         conversation = Conversation(
-            str(options.get("model") or ""),
+            model,
             tools,
             [*own.items, *items[:opening]],
             items[opening:],
-            compacting=compacting or last.starts_compaction or any(map(asks_for_summary, asked)),
+            unknown=next(unknown, ""),
+            trailing=trailing,
             has_cache_key="prompt_cache_key" in options,
             client_breakpoints=len(breakpoints),
             cache_lifetime=dialect.cache_lifetime(options.get, breakpoints),
             transients=tuple(max(start - opening, 0) for start in transients),
             **traits,
         )
-        return Document(dialect, body, fields, options, system_element, tools_element, elements, conversation)
+        rules = rules.for_lifetime(conversation.cache_lifetime)
+        return Document(dialect, body, fields, options, system_element, tools_element, elements, conversation, rules)
 
     def _split(self, body: bytes) -> tuple[dict[str, Encoded], Elements]:
         # Two generations: what is still in use is carried over, and the rest goes, at no cost per lookup.
@@ -163,9 +188,9 @@ class BodyReader:
         pieces = self._dialect.split(message)
         breakpoints: list[Json] = []
         for item, single in pieces:
-            item.tokens += self._count(item.text) + IMAGE_TOKENS * item.images + FRAMING_TOKENS
+            item.tokens += self._count(item.text) + item.image_tokens + FRAMING_TOKENS
             own = [point for part in self._dialect.contents(single) if (point := content.breakpoint_of(part))]
-            item.has_breakpoint = bool(own)
+            item.breakpoint = str(own[0].get("ttl") or "") if own else None
             breakpoints += own
         if all(item.kind is Kind.USER and is_transient(item.text) for item, _ in pieces):
             return Element(raw, breakpoints=tuple(breakpoints), transient=True)
@@ -174,6 +199,7 @@ class BodyReader:
             tuple(item for item, _ in pieces),
             tuple(breakpoints),
             starts_compaction=self._dialect.starts_compaction(message),
+            unknown=tuple(self._dialect.unknown_kinds(message)),
         )
 
 

@@ -17,6 +17,8 @@ class CallFilter:
 
     intercepts: Callable[[str, str], bool]  # by a call's name and whole arguments
     reads_arguments: bool  # any call may turn out to hold a marker, so each waits until it is whole
+    declared: bool = True  # the recall tool is the gateway's addition
+    holds_end: bool = False  # something has to be stored before the client may go on
 
     def holds(self, name: Any) -> bool:
         return self.reads_arguments or name == RECALL_TOOL
@@ -27,7 +29,8 @@ class Reply(ABC):
 
     def __init__(self, calls: CallFilter | None) -> None:
         self.filter = calls
-        self.altered = False  # a call was taken out, so the end of the reply has to be written anew
+        # The end of the reply is held back, and written anew. Taking a call out makes that necessary.
+        self.altered = calls is not None and calls.holds_end
         self.rounds = 0
         self.usage: Usage | None = None
         self._earlier_usages: list[Usage] = []
@@ -64,6 +67,10 @@ class Reply(ABC):
     @abstractmethod
     def output(self) -> list[Json]:
         """What the model wrote in this round, as it would stand in a request."""
+
+    def withholds(self, message: Json) -> bool:
+        """Whether this part of the round's output was kept from the client, though it is no call."""
+        return False
 
     @abstractmethod
     def closing_events(self) -> bytes:
@@ -102,7 +109,17 @@ def whole_number(holder: Any, *path: str) -> int | None:
     return holder if isinstance(holder, int) and 0 <= holder < 2**31 else None
 
 
-def openai_usage(usage: Any, prompt: str, output: str) -> Usage | None:
+def dropped_reasoning(response: Json) -> int:
+    """The blocks that the provider says it left out because their prefix had changed."""
+    listed = response.get("input_transformations")
+    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    return sum(
+        str(entry.get("reason")).startswith("prefix") and entry.get("type") != "thinking_mismatch_allowed"
+        for entry in entries
+    )
+
+
+def openai_usage(usage: Any, prompt: str, output: str, dropped: int = 0) -> Usage | None:
     total = whole_number(usage, prompt)
     if total is None:
         return None
@@ -112,6 +129,7 @@ def openai_usage(usage: Any, prompt: str, output: str) -> Usage | None:
         whole_number(usage, "prompt_cache_hit_tokens") if cached is None else cached,
         whole_number(usage, f"{prompt}_details", "cache_write_tokens"),
         whole_number(usage, output) or 0,
+        dropped,
     )
 
 

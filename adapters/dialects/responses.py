@@ -1,21 +1,36 @@
 """OpenAI Responses."""
 
+import re
 from typing import Any, Required, TypedDict
 
 from trimtab.adapters.dialects import content
 from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
 from trimtab.adapters.dialects.jsontext import Json, fits, text
-from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, openai_usage, with_earlier_output
+from trimtab.adapters.dialects.reply import (
+    CallFilter,
+    Numbering,
+    Reply,
+    dropped_reasoning,
+    openai_usage,
+    with_earlier_output,
+)
 from trimtab.adapters.dialects.stream import Event, named_event
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition
 from trimtab.policies.markers import RECALL_TOOL
+from trimtab.policies.provider import Rules
 from trimtab.policies.recall.tool import DESCRIPTION, PARAMETERS
 
 CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OPENING = ("response.created", "response.in_progress", "response.queued")
 _ENDING = ("response.completed", "response.incomplete", "response.failed")
 
+_KNOWN_ITEM = re.compile(
+    r"(\w+_)?message|reasoning(_deadline)?|\w+_call|\w+_output|program|compaction(_trigger)?|item_reference|mcp_\w+"
+    r"|additional_tools|configuration_update|current_time_reminder"
+)
+_TOOL_FIELDS = ("type", "id", "call_id", "name", "namespace", "arguments", "input", "output", "status", "caller")
+_CLIENTS_NOTES = ("internal_chat_message_metadata_passthrough", "parsed_arguments", "created_by")
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 8
 
@@ -49,11 +64,27 @@ class Responses(Dialect):
     history_field = "input"
     message_shape = ResponsesItem
     system_field = "instructions"
+    known_fields = frozenset(
+        [
+            "previous_response_id",
+            "conversation",
+            "prompt",
+            "include",
+            "truncation",
+            "background_options",
+            "access_programs",
+            "image",
+            "storage_routing",
+        ]
+    )
 
-    def traits(self, field: Field) -> Traits:
+    def generates(self, path: str) -> bool:
+        return super().generates(path) or path.endswith(("/openai/responses", "/codex/responses"))
+
+    def traits(self, field: Field, rules: Rules) -> Traits:
         held = field("previous_response_id") or field("conversation")
         # A stored prompt brings its own tools, which a `tools` field would replace.
-        return super().traits(field) | {
+        return super().traits(field, rules) | {
             "may_declare_recall": not field("background") and not field("prompt"),
             "stored": field("store") is not False,
             "continues": str(held or ""),
@@ -67,9 +98,10 @@ class Responses(Dialect):
             return content.split_message(message, content.ROLES[message["role"]])
         if kind in _RESULT_TYPES:
             item = content.content_item(Kind.RESULT, message.get("output"), message.get("call_id"))
+            item.pinned |= _is_tied(message)
         elif kind in tuple(CALL_FIELDS):
             name, arguments = call_parts(message)
-            item = Item(Kind.CALL, arguments, str(message.get("call_id") or ""), name)
+            item = Item(Kind.CALL, arguments, str(message.get("call_id") or ""), name, pinned=_is_tied(message))
         elif kind == "reasoning":
             # Clients blank old summaries, so the encrypted form identifies the item where there is one.
             encrypted = str(message.get("encrypted_content") or "")
@@ -79,6 +111,10 @@ class Responses(Dialect):
         else:
             item = content.unknown_item(message)
         return [(item, message)]
+
+    def unknown_kinds(self, message: Json) -> list[str]:
+        kind = message.get("type") or "message"
+        return [] if _KNOWN_ITEM.fullmatch(kind) else [kind]
 
     def declares_tools(self, message: Json) -> bool:
         return message.get("type") == "additional_tools"
@@ -104,13 +140,9 @@ class Responses(Dialect):
         name = _content_field(message)
         return message | {name: content.with_text(message.get(name), text, keep_media, "input_text")}
 
-    def with_breakpoint(self, message: Json, lifetime: str) -> Json:
+    def with_breakpoint(self, message: Json, point: Json) -> Json:
         name = _content_field(message)
-        return message | {
-            name: content.with_breakpoint(
-                message[name], {self.format_rules.breakpoint_field: {"mode": "explicit"}}, "input_text"
-            )
-        }
+        return message | {name: content.with_breakpoint(message[name], point, "input_text")}
 
     def contents(self, message: Json) -> list[Any]:
         return content.parts_of(message.get(_content_field(message)), "input_text")
@@ -140,8 +172,22 @@ class Responses(Dialect):
         """A plain string, which takes no breakpoint."""
         return "\n\n".join(part["text"] for message in messages for part in self.contents(message))
 
+    def only_opens(self, event: Json) -> bool:
+        return not event or event.get("type") in _OPENING
+
+    def reports_error(self, value: Json) -> bool:
+        return super().reports_error(value) or value.get("type") in ("error", "response.failed")
+
     def reply(self, field: Field, calls: CallFilter | None) -> Reply:
         return ResponsesReply(calls, stored=field("store") is not False)
+
+
+def _is_tied(item: Json) -> bool:
+    """A call or result on which something else depends: it is still running, or belongs to a program."""
+    caller = item.get("caller")
+    by_program = isinstance(caller, dict) and caller.get("type") != "direct"
+    unknown = content.has_unknown_fields(item, (*_TOOL_FIELDS, *_CLIENTS_NOTES))
+    return by_program or unknown or (item.get("status") == "in_progress" and item["type"] in _RESULT_TYPES)
 
 
 def _content_field(message: Json) -> str:
@@ -171,6 +217,7 @@ class ResponsesReply(Reply):
         self._numbering.numbers = {}
         self._held: dict[Any, list[Json]] = {}
         self._ending: Json = {}
+        self._thought: Json | None = None  # the event that ends a reasoning item, until it is known what follows
 
     def feed(self, event: Event) -> bytes:
         value = event.json()
@@ -189,36 +236,58 @@ class ResponsesReply(Reply):
             return event.raw
         if kind in _ENDING:
             released = b"".join(self._release(index) for index in list(self._held))
+            if not self._led_to_hidden():
+                released += self._release_thought()
             self._ending = value
             return released + (b"" if self.altered else self._emit(value | {"response": self._for_client()}))
         if kind in _OPENING:
-            return (
-                b"" if self.rounds > 1 else self._emit(value | {"response": _without_recall(value.get("response", {}))})
-            )
-        return self._feed_item(event, value)
+            opening = self._without_recall(value.get("response", {}))
+            return b"" if self.rounds > 1 else self._emit(value | {"response": opening})
+        return self._feed_item(event, value, self.filter)
 
-    def _feed_item(self, event: Event, value: Json) -> bytes:
-        assert self.filter
+    def _feed_item(self, event: Event, value: Json, calls: CallFilter) -> bytes:
         item = value.get("item")
         index = value.get("output_index", item.get("id") or item.get("call_id") if item else value.get("item_id"))
         done = value["type"] == "response.output_item.done"
         if item and done:
             self._items[index if index is not None else len(self._items)] = item
-        if item and item.get("type") in tuple(CALL_FIELDS) and self.filter.holds(item.get("name")):
+        if item and item.get("type") in tuple(CALL_FIELDS) and calls.holds(item.get("name")):
             self._held.setdefault(index, [])
         if index not in self._held:
-            return self._emit(value, event)
+            earlier = self._release_thought() if item else b""
+            if item and done and item.get("type") == "reasoning" and calls.declared:
+                self._thought = value
+                return earlier
+            return earlier + self._emit(value, event)
         self._held[index].append(value)
         return self._release(index) if done else b""
 
     def _release(self, index: Any) -> bytes:
         events = self._held.pop(index)
         announced = next(event["item"] for event in reversed(events) if event.get("item"))
-        whole = next((item for item in self.output() if item.get("call_id") == announced.get("call_id")), announced)
+        listed = (
+            item for item in self._response.get("output") or () if item.get("call_id") == announced.get("call_id")
+        )
+        whole = self._items.get(index) or next(listed, announced)
         if self._is_hidden(whole):
             self.altered = True
             return b""
-        return b"".join(map(self._emit, events))
+        return self._release_thought() + b"".join(map(self._emit, events))
+
+    def _release_thought(self) -> bytes:
+        event, self._thought = self._thought, None
+        return self._emit(event) if event else b""
+
+    def _led_to_hidden(self) -> Json | None:
+        """Reasoning that only hidden calls follow. A client that kept it could not go on without the gateway."""
+        output = self.output()
+        visible = [item for item in output if not self._is_hidden(item)]
+        last = visible[-1] if visible and visible[-1] is not output[-1] else {}
+        goes_on = not any(item.get("type") in tuple(CALL_FIELDS) for item in visible)
+        return last if last.get("type") == "reasoning" and goes_on else None
+
+    def withholds(self, message: Json) -> bool:
+        return message is self._led_to_hidden()
 
     def _emit(self, value: Json, original: Event | None = None) -> bytes:
         numbers = {"output_index": self._numbering.of(value["output_index"])} if "output_index" in value else {}
@@ -229,14 +298,26 @@ class ResponsesReply(Reply):
         return original.raw if original and unchanged else named_event(value | numbers)
 
     def take(self, body: Json) -> None:
-        self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens")
+        self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens", dropped_reasoning(body))
         self.ended, self.complete = True, body.get("status") in (None, "completed")
         self._response = body if fits(body, ResponsesBody) else {}
         self.altered |= any(map(self._is_hidden, self.output()))
 
     def output(self) -> list[Json]:
-        """Some servers list the items only as they finish, and others only at the end."""
-        return list(self._response.get("output") or self._items.values())
+        """Some servers list the items only as they finish, and others only at the end.
+
+        Where there are both, the first holds: clients keep it, and a ciphertext differs between the two.
+        """
+        listed: list[Json] = self._response.get("output") or []
+        if len(listed) < len(self._items):
+            return list(self._items.values())
+        by_name = {_identity(item): item for item in self._items.values() if _identity(item)}
+        placed = {at: item for at, item in self._items.items() if not _identity(item)}
+        return [
+            by_name.get(_identity(item))
+            or (placed[at] if at in placed and placed[at].get("type") == item.get("type") else item)
+            for at, item in enumerate(listed)
+        ]
 
     def closing_events(self) -> bytes:
         return self._emit(self._ending | {"response": self._for_client()}) if self.altered and self._ending else b""
@@ -247,14 +328,17 @@ class ResponsesReply(Reply):
 
     def failure(self, error: Json) -> bytes:
         detail = {"code": error["error"].get("code") or "server_error", "message": error["error"].get("message")}
-        failed = _without_recall(self._opening) | {"status": "failed", "error": detail}
+        failed = self._without_recall(self._opening) | {"status": "failed", "error": detail}
         # Agents act on the first of these, and the SDKs raise on the second.
         events = [{"type": "response.failed", "response": failed}, {"type": "error", **detail, "error": detail}]
         return b"".join(self._emit(event | {"sequence_number": 0}) for event in events)
 
     def keepalive(self) -> bytes:
-        event = {"type": "response.in_progress", "response": _without_recall(self._opening), "sequence_number": 0}
+        event = {"type": "response.in_progress", "response": self._without_recall(self._opening), "sequence_number": 0}
         return self._emit(event) if self._opening else b""
+
+    def _without_recall(self, response: Any) -> Any:
+        return _without_recall(response) if self.filter and self.filter.declared else response
 
     def _is_hidden(self, item: Json) -> bool:
         return bool(
@@ -262,12 +346,13 @@ class ResponsesReply(Reply):
         )
 
     def _shown_so_far(self) -> list[Json]:
-        return [*self._shown, *(item for item in self.output() if not self._is_hidden(item))]
+        withheld = self._led_to_hidden()
+        return [*self._shown, *(item for item in self.output() if not self._is_hidden(item) and item is not withheld)]
 
     def _for_client(self) -> Json:
-        response: Json = _without_recall(self._response) if self.filter else self._response
+        response: Json = self._without_recall(self._response)
         if not self.altered:
-            return response
+            return response | {"output": self.output()} if self._items and response.get("output") else response
         response = response | {"output": self._shown_so_far()}
         if "usage" in response:
             response["usage"] = with_earlier_output(
@@ -275,6 +360,10 @@ class ResponsesReply(Reply):
             )
         # A stored response is continued by the id of its last round.
         return response if self._stored or "id" not in self._opening else response | {"id": self._opening["id"]}
+
+
+def _identity(item: Json) -> str | None:
+    return item.get("id") or item.get("call_id")
 
 
 def _name_of(tool: Any) -> Any:

@@ -28,11 +28,7 @@ class Event:
 
     def json(self) -> Json:
         """The event's object; empty for a comment or for anything else that is not one."""
-        try:
-            value = json.loads(self.data)
-        except (ValueError, RecursionError):
-            return {}
-        return value if isinstance(value, dict) else {}
+        return object_in(self.data)
 
 
 class Decoder:
@@ -64,6 +60,14 @@ class Decoder:
         return [event] if event.raw and whole else []
 
 
+def object_in(data: bytes) -> Json:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
 def data_event(value: Any) -> bytes:
     return b"data: %b\n\n" % dumps(value)
 
@@ -73,6 +77,7 @@ def named_event(value: Json) -> bytes:
 
 
 _SAID_ONCE = ("role", "id", "type", "index", "format")  # some servers repeat these in every fragment
+_SAID_WHOLE = ("signature", "thought_signature")  # never in fragments, so the last one holds
 
 
 class _Text(list[str]):
@@ -82,8 +87,11 @@ class _Text(list[str]):
 def accumulate(whole: Json, delta: Json) -> None:
     for name, value in settled(delta).items():
         known = whole.get(name)
-        if isinstance(value, str) and name not in _SAID_ONCE:
-            whole[name] = known = known if isinstance(known, _Text) else _Text()
+        if name in _SAID_WHOLE:
+            whole[name] = value or known or value
+        elif isinstance(value, str) and name not in _SAID_ONCE:
+            if not isinstance(known, _Text):
+                whole[name] = known = _Text([known] if isinstance(known, str) else [])
             known.append(value)
         elif isinstance(value, dict):
             whole[name] = known = known if isinstance(known, dict) else {}
@@ -101,8 +109,10 @@ def _extend(known: list[Any], more: list[Any]) -> None:
         if not isinstance(entry, dict):
             known.append(entry)
             continue
-        last = known[-1] if known and isinstance(known[-1], dict) else {}
-        if "index" not in entry or (last.get("index"), last.get("type")) != (entry["index"], entry.get("type")):
+        earlier = (one for one in reversed(known) if isinstance(one, dict)) if "index" in entry else ()
+        same = (one for one in earlier if one.get("index") == entry["index"])
+        last = next((one for one in same if entry.get("type") in (None, one.get("type"))), None)
+        if last is None:
             known.append(last := {})
         accumulate(last, entry)
 

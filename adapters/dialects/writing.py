@@ -6,6 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document, Element
@@ -15,8 +17,8 @@ from trimtab.policies.decision import Addition, Edit, Outbound
 
 UNTOUCHED = Outbound()
 
-# For one item: its edit, what follows it, and the lifetime of its new breakpoint ("" for the default).
-Change = tuple[Edit | None, tuple[Addition, ...], str | None]
+# For one item: its edit, what is added beside it, and its new breakpoint.
+Change = tuple[Edit | None, tuple[Addition, ...], Json | None]
 _NO_CHANGE: Change = (None, (), None)
 
 
@@ -28,7 +30,7 @@ def write(document: Document, outbound: Outbound, ask_usage: bool = False) -> by
         changes = _changes(document, outbound, document.system_element, -len(document.conversation.system))
         if any(change != _NO_CHANGE for change in changes):
             fields[dialect.system_field] = _system_field(document, document.system_element, changes)
-    history = _history(document, outbound)
+    history = _history(document, _with_closing(document, outbound))
     if outbound.recall or outbound.tools_text is not None:
         text = outbound.tools_text or document.conversation.tools.text
         if document.tools_element:
@@ -37,8 +39,19 @@ def write(document: Document, outbound: Outbound, ask_usage: bool = False) -> by
             fields["tools"] = _tools(dialect, text, outbound.recall, None)
     fields[dialect.history_field] = jsontext.join_array(filter(None, history))
     extra = dialect.usage_fields(document.options.get) if ask_usage else {}
-    extra |= dialect.added_fields(outbound)
+    extra |= dialect.added_fields(document.options.get, outbound)
     return jsontext.join_object(fields | {name: jsontext.dumps(value) for name, value in extra.items()})
+
+
+def _with_closing(document: Document, outbound: Outbound) -> Outbound:
+    """A system note is written as an addition to the last item, which is how it comes back if it has to stay."""
+    note, conversation = outbound.closing, document.conversation
+    if note is None:
+        return outbound
+    if note.kind is not Kind.SYSTEM or conversation.transients:
+        return replace(outbound, tail=(note, *outbound.tail))
+    last = len(conversation.items) - 1
+    return replace(outbound, additions=outbound.additions | {last: (*outbound.additions.get(last, ()), note)})
 
 
 def _history(document: Document, outbound: Outbound) -> list[bytes]:
@@ -91,17 +104,23 @@ def _changes(document: Document, outbound: Outbound, element: Element, first: in
         else:
             edit, wanted = outbound.system_edits.get(system + at), system + at in outbound.system_breakpoints
             added = (behind,) if at == -1 and behind and behind.kind is Kind.SYSTEM else ()
-        changes.append((edit, added, _lifetime_at(document, element) if wanted else None))
+        changes.append((edit, added, _breakpoint_at(document, at) if wanted else None))
     return tuple(changes)
 
 
-def _lifetime_at(document: Document, element: Element) -> str:
-    if document.conversation.cache_lifetime is None:
-        return ""
-    elements = document.elements.all
-    later = elements[elements.index(element) :] if element in elements else [element, *elements]
-    following = next((other.breakpoints[0] for other in later if other.breakpoints), None)
-    return document.dialect.lifetime_before(document.options.get, following)
+def _breakpoint_at(document: Document, position: int) -> Json:
+    """Longer lifetimes have to come first, so a new breakpoint takes that of the client's next one."""
+    conversation, lifetime = document.conversation, ""
+    if conversation.cache_lifetime is not None:
+        later = (
+            [*conversation.system[position:], *conversation.items] if position < 0 else conversation.items[position:]
+        )
+        automatic = document.options.get("cache_control")
+        last = str(automatic.get("ttl") or "") if isinstance(automatic, dict) else ""
+        moving = (one for one in document.elements.all[-1:] if one.transient and one.breakpoints)
+        last = next((str(one.breakpoints[0].get("ttl") or "") for one in moving), last)
+        lifetime = next((item.breakpoint for item in later if item.breakpoint is not None), last)
+    return content.breakpoint_for(document.rules.breakpoint_field or document.dialect.breakpoint_fields[0], lifetime)
 
 
 def _render(document: Document, element: Element, changes: tuple[Change, ...]) -> bytes:
@@ -119,13 +138,14 @@ def _edited(document: Document, element: Element, changes: tuple[Change, ...]) -
     dialect = document.dialect
     survives = any(edit is None or edit.text is not None for edit, _, _ in changes)
     pieces = dialect.split(jsontext.loads(element.raw)) if survives else []
-    for position, (edit, additions, lifetime) in enumerate(changes):
+    for position, (edit, additions, point) in enumerate(changes):
+        yield from (_added(document, addition) for addition in additions if addition.leads)
         if edit is None or edit.text is not None:
             message = pieces[position][1]
             if edit and edit.text is not None:
                 message = dialect.with_text(pieces[position], edit.text, keep_media=not edit.omits)
-            yield message if lifetime is None else dialect.with_breakpoint(message, lifetime)
-        yield from (_added(document, addition) for addition in additions)
+            yield message if point is None else dialect.with_breakpoint(message, point)
+        yield from (_added(document, addition) for addition in additions if not addition.leads)
 
 
 def _added(document: Document, addition: Addition) -> Json:

@@ -24,9 +24,12 @@ class Beside(Struct, frozen=True):
 
     position: int  # how many of the client's calls came before it
     call: Addition
+    followed_by: int = 0  # how many texts and thoughts came between it and the client's next call, or the reply's end
 
 
 class Exchange(Struct):
+    """What belongs with one reply, and is unknown to the client. `rounds` may open with a closing note."""
+
     rounds: list[Addition] = field(default_factory=list)
     shown: list[Shown] = field(default_factory=list)
     beside: list[Beside] = field(default_factory=list)
@@ -39,6 +42,11 @@ def fingerprint(reply: Sequence[Item]) -> bytes:
     return digest(*calls or ["".join("".join(item.text.split()) for item in reply if item.kind is Kind.ASSISTANT)])
 
 
+def thinking_print(reply: Sequence[Item]) -> bytes | None:
+    """No two replies have the same thinking, so a note that is stored under this cannot reach another conversation."""
+    return next((digest("thinking", item.key.hex()) for item in reply if item.kind is Kind.REASONING), None)
+
+
 def reply_at(items: Sequence[Item], position: int) -> range:
     """The model's first reply from `position` on."""
     first = next((at for at in range(position, len(items)) if items[at].kind in BY_MODEL), len(items))
@@ -47,21 +55,28 @@ def reply_at(items: Sequence[Item], position: int) -> range:
 
 
 def splice(exchange: Exchange, items: Sequence[Item], reply: range, decision: Decision) -> None:
+    """Every call goes back to its own place: thinking and signatures hold only in the order that they were made in."""
+
+    def put(addition: Addition, place: int, first: int) -> None:
+        """In front of the item at `place`. If that is the `first` of its message, within that message."""
+        leads = place == first
+        decision.add(place if leads else place - 1, replace(addition, owner=reply.start, leads=leads))
+
     if exchange.rounds:
         decision.add(reply.start - 1, *(replace(addition, owner=reply.start) for addition in exchange.rounds))
         _remove_repeats(exchange.shown, items, reply, decision)
     calls = [at for at in reply if items[at].kind is Kind.CALL]
-    last_result = reply.stop - 1
-    while last_result + 1 < len(items) and items[last_result + 1].kind is Kind.RESULT:
-        last_result += 1
-    if not calls or last_result < reply.stop:
+    end = next((at for at in range(reply.stop, len(items)) if items[at].kind is not Kind.RESULT), len(items))
+    if not calls or end == reply.stop:
         return
-    for hidden in exchange.beside:
-        # Back in its own place where something precedes it: a reasoning item needs the item that followed it.
-        after = calls[min(hidden.position, len(calls)) - 1] if hidden.position else max(calls[0] - 1, reply.start)
-        decision.add(after, replace(hidden.call, owner=reply.start))
-    if exchange.answers:
-        decision.add(last_result, *(replace(answer, owner=reply.start) for answer in exchange.answers))
+    # Counted from the next call backwards, since clients join texts, and earlier rounds may stand in front.
+    edges = [reply.start - 1, *calls, reply.stop]
+    for hidden, answer in zip(exchange.beside, exchange.answers, strict=False):
+        position = min(hidden.position, len(calls))
+        put(hidden.call, max(edges[position + 1] - hidden.followed_by, edges[position] + 1), reply.start)
+        put(answer, min(reply.stop + position, end), reply.stop)
+    for images in exchange.answers[len(exchange.beside) :]:
+        put(images, end, reply.stop)
 
 
 def _remove_repeats(shown: list[Shown], items: Sequence[Item], reply: range, decision: Decision) -> None:

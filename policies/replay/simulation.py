@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 
-from trimtab.policies.accounting import input_cost
+from trimtab.policies.accounting import input_cost, output_cost
 from trimtab.policies.conversation import Conversation, Kind, Tools, digest, estimate_tokens
 from trimtab.policies.decision import Addition, Cause, Decision
 from trimtab.policies.markers import RECALL_TOOL, ref_of
@@ -109,7 +109,9 @@ class Simulation:
 
         newest = [*conversation.items[conversation.reply_end :], *reply.items]
         key = digest(past.key.hex(), reply.name, *(item.key.hex() for item in newest))
-        output = max(reply.output_tokens, sum(item.tokens for item in reply.items)) * rules.output
+        output = output_cost(
+            conversation.tokens, max(reply.output_tokens, sum(item.tokens for item in reply.items)), rules
+        )
         timed = recorded is not None
         return (
             Replayed(key, conversation.model, rules, opens, timed, past.head_measured, bool(reused), output, charges),

@@ -80,10 +80,13 @@ def _never_evicted(history: History, span: range) -> set[int]:
     kept |= {at for at in opening if at in span and items[at].text.startswith("<system-")}
     host = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_agent_context(items[at].text)}
     kept |= set(host.values())
+    # A result that comes outside any step belongs to a call that stays.
+    late = {at for at in span if items[at].kind is Kind.RESULT and items[at].call_id}
     for step in history.steps:
-        if not step.whole and step.first in span:
-            kept |= set(range(step.first, step.end))
-    return kept
+        if step.first in span:
+            late.difference_update(range(step.results, step.end))
+            kept.update(() if step.whole else range(step.first, step.end))
+    return kept | late
 
 
 def _users_words(items: Sequence[Item], said: list[int], notice: str, options: EvictionOptions) -> str:

@@ -11,8 +11,9 @@ from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.index import index_growth
 from trimtab.policies.rewrite.pricing import best_offer
-from trimtab.policies.rewrite.rewriter import Rewriter, drop_thinking, survey
+from trimtab.policies.rewrite.rewriter import Rewriter, survey
 from trimtab.policies.rewrite.selection import latest_break
+from trimtab.policies.thinking import drop_thinking
 from trimtab.policies.worksheet import Inputs, Rewrite, Worksheet
 
 SMALLEST_RESULT_TOKENS = 400

@@ -118,13 +118,3 @@ class Rewriter:
                 text = f"{marker('less informative words', ref_of(items, at, at + 1))}\n{short}"
                 if (tokens := self.count(text)) < item.tokens:
                     decision.edits[at] = Edit(Cause.PROSE, text, tokens, omits=True)
-
-
-def drop_thinking(items: Sequence[Item], decision: Decision, start: int) -> None:
-    """Signed thinking is invalid behind a changed prefix."""
-    for at in range(max(start, 0), len(items)):
-        if items[at].signed:
-            decision.edits[at] = Edit(Cause.THINKING)
-    for at, additions in decision.additions.items():
-        if at >= start - 1 and any(addition.signed for addition in additions):
-            decision.additions[at] = tuple(addition for addition in additions if not addition.signed)

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
-from trimtab.policies.conversation import IMAGE_TOKENS, Item, Kind
+from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.rewrite.history import History, Removal
 from trimtab.policies.rewrite.options import KeepOptions
 from trimtab.policies.steps import Step
@@ -133,7 +133,7 @@ def _demand(history: History, step: Step, later: _Later, interest: float) -> flo
     # An error counts as unresolved until its call is repeated or the work has plainly moved on.
     if later.successes < HALF_LIFE_STEPS and any(item.failed for item in results):
         interest += UNRESOLVED_ERROR
-    return interest * max(1 - IMAGE_TOKENS * sum(item.images for item in results) / max(size, 1), 0)
+    return interest * max(1 - sum(item.image_tokens for item in results) / max(size, 1), 0)
 
 
 def _sources(history: History) -> Counter[int]:

@@ -9,10 +9,9 @@ from starlette.requests import Request
 from starlette.types import Receive, Send
 
 from trimtab.adapters.compression import ENCODINGS, TooLargeError, decompress
-from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.base import Dialect, RawHeaders
 from trimtab.adapters.dialects.jsontext import dumps
 from trimtab.adapters.dialects.reply import Reply
-from trimtab.proxy.upstream import RawHeaders
 
 # An upstream's pages share their origin with the inspector, and must not be able to read its token.
 _SANDBOX = (b"content-security-policy", b"sandbox")

@@ -28,6 +28,18 @@ from trimtab.proxy.routing import Target
 OFF = "off"
 
 
+class Reason(Enum):
+    """Why a call goes upstream."""
+
+    PLANNED = auto()
+    SHRUNK = auto()  # the planned prompt did not fit
+    WITHOUT_THINKING = auto()
+    ORIGINAL = auto()  # the edits were refused
+    BARE_ORIGINAL = auto()  # and so was asking the provider to drop thinking
+    RECALLED = auto()  # a further round, with the answers to recalls
+    ORIGINAL_AFTER_RECALL = auto()
+
+
 @dataclass(frozen=True)
 class Parsed:
     """What is known of a request once its body has been read."""
@@ -61,7 +73,8 @@ class Plan:
         used = {
             Feature.CACHE_KEY: outbound.cache_key,
             Feature.BREAKPOINTS: outbound.breakpoints or outbound.system_breakpoints,
-            Feature.LATE_SYSTEM: any(note.kind is Kind.SYSTEM for note in outbound.tail),
+            Feature.LATE_SYSTEM: outbound.closing and outbound.closing.kind is Kind.SYSTEM,
+            Feature.DROP_THINKING: outbound.drop_thinking,
             Feature.USAGE: self._asks_usage and document.dialect.usage_fields(document.options.get),
         }
         return {feature for feature, present in used.items() if present}
@@ -71,23 +84,14 @@ class Plan:
 
     def continued(self, hidden: Sequence[Addition], forbid_tools: bool) -> bytes:
         """The same request, followed by the calls that the gateway has answered."""
-        outbound = self.outcome.outbound
-        return self.write(replace(outbound, tail=(*outbound.tail, *hidden), forbid_tools=forbid_tools))
+        return self.write(replace(self.outcome.outbound, tail=tuple(hidden), forbid_tools=forbid_tools))
+
+    def attempt(self, reason: Reason) -> "Attempt":
+        return Attempt(self.write(self.outcome.outbound), self, reason)
 
     @property
     def _asks_usage(self) -> bool:
         return self.edited and Feature.USAGE not in self.inputs.refused
-
-
-class Reason(Enum):
-    """Why a call goes upstream."""
-
-    PLANNED = auto()
-    SHRUNK = auto()  # the planned prompt did not fit
-    WITHOUT_THINKING = auto()
-    ORIGINAL = auto()  # the edits were refused
-    RECALLED = auto()  # a further round, with the answers to recalls
-    ORIGINAL_AFTER_RECALL = auto()
 
 
 @dataclass(frozen=True)

@@ -2,33 +2,35 @@
 
 The policies fail or are late: the stored decisions are replayed, and new items go up untouched. The store fails: the
 decisions that can still be read, or that this process remembers, are replayed. Nothing is known, or that fails
-too: the original goes up.
+too: the original goes up, in a form that the provider takes.
 """
 
 import asyncio
 import dataclasses
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from trimtab.adapters.dialects import DIALECTS
-from trimtab.adapters.dialects.reading import BodyReader
+from trimtab.adapters.dialects.reading import BodyReader, RequestContext
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import StoredDecision, variant_of
 from trimtab.policies.authors import announces_compaction
 from trimtab.policies.conversation import Conversation, Kind, chain, digest
 from trimtab.policies.decision import Decision
-from trimtab.policies.pipeline import decide, unabridged
-from trimtab.policies.recall.exchange import fingerprint, reply_at
+from trimtab.policies.pipeline import decide, original, unabridged
+from trimtab.policies.recall.exchange import fingerprint, reply_at, thinking_print
 from trimtab.policies.rewrite.judging import summaries_pay
 from trimtab.policies.rewrite.review import may_evict
 from trimtab.policies.stabilizer import ATTRIBUTION_HOST
 from trimtab.policies.worksheet import Inputs, Outcome
-from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan
+from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan, Reason
 from trimtab.proxy.gateway.memories import visit_memory
 from trimtab.proxy.identity import identify
 from trimtab.proxy.observations import endpoint_of
@@ -39,6 +41,8 @@ LEAST_REPLAY_SECONDS = 5
 RACES = 3
 STORE_COOLDOWN_SECONDS = 2
 REFRESH_SECONDS = 60
+
+logger = logging.getLogger("trimtab")
 
 
 class Planner:
@@ -61,31 +65,65 @@ class Planner:
             with flight.fail_open("request" if replay_only else "policy"):
                 async with asyncio.timeout(seconds):
                     return await loop.run_in_executor(pool, self.plan_now, flight, replay_only)
+        with flight.fail_open("request"):
+            async with asyncio.timeout(LEAST_REPLAY_SECONDS):
+                return await asyncio.to_thread(self._without_past, flight)
         return Attempt(flight.body, None)
 
     def plan_now(self, flight: Flight, replay_only: bool = False) -> Attempt:
         parsed = flight.parsed = flight.parsed or self._parse(flight)
         plan = None
-        if parsed and parsed.document.conversation.items and flight.mode != OFF:
-            conversation = parsed.document.conversation
-            links = chain(f"{parsed.caller.key} {flight.dialect.name}", conversation)[: conversation.length + 1]
-            plan = self._decide_or_replay(flight, parsed, self._inputs(flight, parsed, links, replay_only), links)
-        return Attempt(plan.write(plan.outcome.outbound) if plan else flight.body, plan)
+        if parsed and parsed.document.conversation.items:
+            links = _links(flight, parsed)
+            inputs = self._inputs(flight, parsed, links, replay_only)
+            choose = self._stay_out if flight.mode == OFF else self._decide_or_replay
+            plan = choose(flight, parsed, inputs, links)
+        return plan.attempt(Reason.PLANNED) if plan else Attempt(flight.body, None)
+
+    def _without_past(self, flight: Flight) -> Attempt:
+        """The last resort, which reads no store and runs no policy."""
+        plan = None
+        if (parsed := flight.parsed) and parsed.document.conversation.signed_end:
+            links = _links(flight, parsed)
+            inputs = self._inputs(flight, parsed, links, replay_only=True)
+            outcome = original(parsed.document.conversation, None, inputs, 0)
+            plan = _untouched_if_valid(Plan(parsed, inputs, links, outcome, None))
+        return plan.attempt(Reason.PLANNED) if plan else Attempt(flight.body, None)
+
+    def _stay_out(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
+        """The client's own request, changed only if earlier edits have made it invalid."""
+        conversation, decision = parsed.document.conversation, None
+        if not conversation.reasoning_end:
+            return None
+        with flight.fail_open("store", StoreError), self._reads.unless_cooling():
+            stored, inputs = self._look_up(conversation, inputs, links)
+            if stored:
+                decision = _replayed(conversation, stored.decision, inputs).decision
+            elif flight.target.address.generates:
+                # A request that only counts may lack the fields by which its caller is known.
+                decision = Decision()
+        return _untouched_if_valid(Plan(parsed, inputs, links, original(conversation, decision, inputs, 0), None))
 
     def _parse(self, flight: Flight) -> Parsed | None:
         configuration, dialect, target = self._services.configuration, flight.dialect, flight.target
+        context = RequestContext(
+            lambda model: configuration.catalog.rules(model, dialect).for_betas(dialect.betas(flight.headers)),
+            dialect.model_in(target.address.path),
+            announces_compaction(flight.headers),
+        )
         try:
-            document = self._readers[dialect.name].read(flight.body, announces_compaction(flight.headers))
+            document = self._readers[dialect.name].read(flight.body, context)
         except ValueError:
             return None  # the upstream will say what is wrong with it
         conversation, route = document.conversation, target.address.route
         caller = identify(flight.headers, configuration.settings, flight.tenant, route, document.options, conversation)
-        rules = configuration.catalog.rules(conversation.model, dialect).for_lifetime(conversation.cache_lifetime)
-        return Parsed(document, caller, rules, endpoint_of(target.base_url, dialect, conversation.model))
+        if conversation.unknown:
+            _say_once(conversation.unknown[:100])
+        return Parsed(document, caller, document.rules, endpoint_of(target.base_url, dialect, conversation.model))
 
     def _inputs(self, flight: Flight, parsed: Parsed, links: Sequence[bytes], replay_only: bool) -> Inputs:
         services, caller = self._services, parsed.caller.key
-        mode = services.configuration.catalog.modes[flight.mode]
+        mode = services.configuration.catalog.modes["conservative" if flight.mode == OFF else flight.mode]
         return Inputs(
             mode,
             parsed.rules.without_cache() if services.observations.never_caches(parsed.endpoint) else parsed.rules,
@@ -99,7 +137,7 @@ class Planner:
             keep_attribution=urlsplit(flight.target.base_url).hostname == ATTRIBUTION_HOST,
             limit=flight.limit,
             thinking_refused=flight.thinking_refused,
-            replay_only=replay_only,
+            replay_only=replay_only or flight.mode == OFF,
         )
 
     def _decide_or_replay(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
@@ -133,7 +171,7 @@ class Planner:
         with suppress(StoreError), self._reads.unless_cooling():
             stored, inputs = self._look_up(conversation, inputs, links)
         if (stored := stored or self._services.decisions.remembered(links)) is None:
-            return None
+            return _untouched_if_valid(Plan(parsed, inputs, links, original(conversation, None, inputs, 0), None))
         if whole := _whole_if_needed(conversation, stored.decision, inputs):
             return Plan(parsed, inputs, links, whole, None)
         return Plan(parsed, inputs, links, decide(conversation, stored.decision, inputs), stored)
@@ -145,7 +183,9 @@ class Planner:
         store, items = self._services.decisions, conversation.items
         stored, exchanges = store.find(links, variant_of(conversation.head_key)), []
         if stored and stored.recalled and (reply := reply_at(items, stored.decision.length)):
-            exchange = store.exchange(links[stored.decision.length], fingerprint(items[reply.start : reply.stop]))
+            said, link = items[reply.start : reply.stop], links[stored.decision.length]
+            keys = filter(None, (fingerprint(said), thinking_print(said)))
+            exchange = next(filter(None, (store.exchange(link, key) for key in keys)), None)
             if exchange and reply.stop <= conversation.length:
                 exchanges.append((reply, exchange))
         return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges))
@@ -179,10 +219,32 @@ class _Cooldown:
             raise
 
 
+def _links(flight: Flight, parsed: Parsed) -> list[bytes]:
+    conversation = parsed.document.conversation
+    return chain(f"{parsed.caller.key} {flight.dialect.name}", conversation)[: conversation.length + 1]
+
+
+def _replayed(conversation: Conversation, decision: Decision, inputs: Inputs) -> Outcome:
+    return decide(conversation, decision, dataclasses.replace(inputs, replay_only=True))
+
+
+def _untouched_if_valid(plan: Plan) -> Plan | None:
+    return plan if plan.edited else None
+
+
+@lru_cache(maxsize=64)
+def _say_once(unknown: str) -> None:
+    logger.warning(
+        "nothing is omitted from requests that have %a, which may change what their history means. "
+        "If it does not, add it to the model's `harmless_fields`",
+        unknown,
+    )
+
+
 def _whole_if_needed(conversation: Conversation, decision: Decision, inputs: Inputs) -> Outcome | None:
     """Nothing may be missing where recall cannot be used, or where a summary is about to replace the history."""
     needed = (conversation.compacting or not conversation.can_recall) and decision.omits
-    return unabridged(conversation, decision, inputs) if needed else None
+    return unabridged(conversation, _replayed(conversation, decision, inputs), inputs) if needed else None
 
 
 def _is_repeat(decision: Decision, stored: Decision) -> bool:

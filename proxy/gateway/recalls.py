@@ -1,17 +1,19 @@
-"""The calls of one reply that the gateway answers itself."""
+"""The calls of one reply that the gateway answers itself, and keeping what the client does not see of the reply."""
 
 import asyncio
 from typing import Self
+
+from msgspec.structs import replace
 
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.base import Piece
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.dialects.reply import CallFilter, Reply
 from trimtab.adapters.store.database import StoreError
-from trimtab.policies.conversation import IMAGE_TOKENS, Item, Kind
+from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition, Cause
 from trimtab.policies.pipeline import unabridged
-from trimtab.policies.recall.exchange import Beside, Exchange, Shown, fingerprint
+from trimtab.policies.recall.exchange import Beside, Exchange, Shown, fingerprint, thinking_print
 from trimtab.policies.recall.tool import LIMIT_REACHED, PAGE_CHARACTERS, Archive, memory_query
 from trimtab.policies.rewrite.review import size_limit
 from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
@@ -30,46 +32,63 @@ class Recalls:
         # About a third of the room that is left, so that further recalls fit too.
         page = min(max(limit - plan.outcome.sent_tokens, SMALLEST_PAGE), PAGE_CHARACTERS) if limit else PAGE_CHARACTERS
         self._archive = Archive(plan.conversation.items, plan.outcome.decision, page)
-        self.filter = CallFilter(self._archive.intercepts, plan.outcome.decision.omits)
+        declared = plan.outcome.outbound.recall
+        intercepts = self._archive.intercepts if declared else lambda name, arguments: False
+        self.filter = CallFilter(
+            intercepts, declared and plan.outcome.decision.omits, declared, plan.outcome.keeps_note
+        )
         self._exchange = Exchange()
         self._shown: list[Item] = []  # the reply, as the client will send it back
         self._rounds = self._calls = 0
         self._most_rounds = services.configuration.settings.max_recalls
 
     @classmethod
-    def if_offered(cls, flight: Flight, services: Services) -> Self | None:
+    def if_needed(cls, flight: Flight, services: Services) -> Self | None:
         plan = flight.plan
-        return cls(flight, plan, services) if plan and plan.outcome.outbound.recall else None
+        return (
+            cls(flight, plan, services) if plan and (plan.outcome.outbound.recall or plan.outcome.keeps_note) else None
+        )
 
     async def answer(self, reply: Reply) -> Attempt | None:
         """The request with which the model goes on after this round, or None if the reply is over."""
         if not reply.altered:
             return None
-        continuation = await asyncio.to_thread(self._answer_round, reply.output(), reply.complete)
+        output = [(message, reply.withholds(message)) for message in reply.output()]
+        continuation = await asyncio.to_thread(self._answer_round, output, reply.complete)
         self._flight.recalls = self._calls
         if continuation:
             reply.next_round()
         return continuation
 
-    def _answer_round(self, output: list[Json], can_continue: bool) -> Attempt | None:
+    def _answer_round(self, output: list[tuple[Json, bool]], can_continue: bool) -> Attempt | None:
         if self._read(output, can_continue):
             return Attempt(self._continuation(), self._plan, Reason.RECALLED)
-        if self._rounds and not self._flight.recall_refused:
-            link, decision = self._plan.links[-1], self._plan.outcome.decision
-            with self._flight.fail_open("store", StoreError):
-                self._services.decisions.save_exchange(link, fingerprint(self._shown), decision, self._exchange)
+        if not self._flight.recall_refused:
+            self._save()
         return None
+
+    def _save(self) -> None:
+        """Before the client has the end of the reply, so that its next request finds this."""
+        outcome, exchange = self._plan.outcome, self._exchange
+        note, thinking = outcome.outbound.closing if outcome.keeps_note else None, thinking_print(self._shown)
+        if note and (thinking or any(addition.kind is Kind.REASONING for addition in exchange.rounds)):
+            exchange = replace(exchange, rounds=[note, *exchange.rounds])
+        key = fingerprint(self._shown) if self._rounds else thinking
+        if key and (exchange.rounds or exchange.beside):
+            with self._flight.fail_open("store", StoreError):
+                self._services.decisions.save_exchange(self._plan.links[-1], key, outcome.decision, exchange)
 
     @property
     def _exhausted(self) -> bool:
         """The model was told that the limit is reached, and recalled again."""
         return self._rounds > self._most_rounds
 
-    def _read(self, output: list[Json], can_continue: bool) -> bool:
+    def _read(self, output: list[tuple[Json, bool]], can_continue: bool) -> bool:
         """Answer the hidden calls of a round. True if the model should now be asked to go on."""
-        pieces = [piece for message in output for piece in self._flight.dialect.split(message)]
+        split = [(piece, withheld) for message, withheld in output for piece in self._flight.dialect.split(message)]
+        pieces = [piece for piece, _ in split]
         hidden = [piece for piece in pieces if self._is_hidden(piece[0])]
-        visible = [item for item, _ in pieces if not self._is_hidden(item)]
+        visible = [item for (item, _), withheld in split if not withheld and not self._is_hidden(item)]
         self._shown += visible
         if not hidden or not can_continue or self._exhausted:
             return False
@@ -78,26 +97,36 @@ class Recalls:
         answers, exchange = self._answers(hidden), self._exchange
         if any(item.kind is Kind.CALL for item in visible):
             # The client has to run its own tool first, so these answers go up with its next request.
-            calls = [piece for piece in pieces if piece[0].kind is Kind.CALL]
-            places = [at for at, (item, _) in enumerate(calls) if self._is_hidden(item)]
-            exchange.beside = [Beside(at - before, self._verbatim(calls[at])) for before, at in enumerate(places)]
-            exchange.answers = answers
+            exchange.beside, exchange.answers = self._places(pieces), answers
             return False
         exchange.rounds += [*map(self._verbatim, pieces), *answers]
         exchange.shown += [Shown(item.key, item.text if item.kind is Kind.ASSISTANT else "") for item in visible]
         return True
 
+    def _places(self, pieces: list[Piece]) -> list[Beside]:
+        """Where each hidden call stood among the client's."""
+        position = sum(item.kind is Kind.CALL and not self._is_hidden(item) for item, _ in pieces)
+        places, between = [], 0
+        for piece in reversed(pieces):
+            if self._is_hidden(piece[0]):
+                places.append(Beside(position, self._verbatim(piece), between))
+            elif piece[0].kind is Kind.CALL:
+                position, between = position - 1, 0
+            else:
+                between += 1
+        return places[::-1]
+
     def _continuation(self) -> bytes:
         """A model that recalls past the limit gets the whole history. If that cannot be sent, it must answer."""
         plan = self._plan
         if self._exhausted and not plan.conversation.thinks:
-            whole = unabridged(plan.conversation, plan.outcome.decision, plan.inputs)
+            whole = unabridged(plan.conversation, plan.outcome, plan.inputs)
             if whole is not None:
                 return plan.write(whole.outbound)
         return plan.continued(self._exchange.rounds, forbid_tools=self._exhausted)
 
     def _is_hidden(self, item: Item) -> bool:
-        return item.kind is Kind.CALL and self._archive.intercepts(item.name, item.text)
+        return item.kind is Kind.CALL and self.filter.intercepts(item.name, item.text)
 
     def _verbatim(self, piece: Piece) -> Addition:
         item, message = piece
@@ -112,7 +141,7 @@ class Recalls:
             results.append(Addition(Cause.RECALL, Kind.RESULT, text, tokens, call.call_id, answers_custom=custom))
             # Only a user message can hold images in every format.
             if not self._exhausted and (source := self._archive.images(call.name, call.text)) is not None:
-                tokens = IMAGE_TOKENS * self._archive.items[source].images
+                tokens = self._archive.items[source].image_tokens
                 images.append(Addition(Cause.RECALL, Kind.USER, "[the recalled images]", tokens, images_of=source))
         return [*results, *images]
 

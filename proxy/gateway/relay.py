@@ -8,7 +8,7 @@ from starlette.requests import Request
 from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.jsontext import TooDeepError
 from trimtab.adapters.dialects.reply import CallFilter, Reply
-from trimtab.adapters.dialects.stream import Decoder, Event
+from trimtab.adapters.dialects.stream import Decoder, object_in
 from trimtab.proxy.gateway.client import Client, until_hang_up
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.routing import Target
@@ -23,7 +23,7 @@ async def relay_round(flight: Flight, response: httpx2.Response, client: Client,
     """All but the hidden calls, and the end of the reply where one of those may continue it."""
     if flight.reply is None:
         flight.status, flight.reply = response.status_code, flight.dialect.reply(flight.options.get, calls)
-        if _is_stream(response, flight.options.get("stream") is True):
+        if is_stream(flight, response):
             await client.start(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS))
     await (_stream(response, flight.reply, client) if client.started else _take(response, flight.reply))
     return flight.reply
@@ -42,7 +42,7 @@ async def relay_error(flight: Flight, response: httpx2.Response, client: Client)
     flight.status, body = response.status_code, await response.aread()
     if not (client.started and flight.reply):
         return await client.whole(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS), body)
-    error = Event(b"data: %b" % b" ".join(body.splitlines())).json()
+    error = object_in(body)
     if not isinstance(error.get("error"), dict):
         error = flight.dialect.error(response.status_code, f"the upstream answered HTTP {response.status_code}")
     return await client.write(flight.reply.failure(error), last=True)
@@ -89,6 +89,6 @@ async def _take(response: httpx2.Response, reply: Reply) -> None:
         raise TornStreamError("the upstream's reply is not a whole JSON object")
 
 
-def _is_stream(response: httpx2.Response, asked: bool) -> bool:
+def is_stream(flight: Flight, response: httpx2.Response) -> bool:
     kind = response.headers.get("content-type", "")
-    return "event-stream" in kind or (asked and "json" not in kind)
+    return "event-stream" in kind or (flight.options.get("stream") is True and "json" not in kind)

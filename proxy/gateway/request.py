@@ -43,7 +43,7 @@ class Gateway:
             async with until_hang_up(request.receive):
                 attempt = await self._plan(flight)
                 response = await self._sender.send(flight, attempt)
-                recalls = Recalls.if_offered(flight, self._services)
+                recalls = Recalls.if_needed(flight, self._services)
                 while response.is_success:
                     reply = await relay_round(flight, response, client, recalls.filter if recalls else None)
                     continuation = await recalls.answer(reply) if recalls else None
@@ -81,6 +81,8 @@ class Gateway:
         mode = request.headers.get("x-trimtab-mode", configuration.mode).strip().lower()
         if mode not in (choices := [*configuration.catalog.modes, OFF]):
             raise RequestError(400, f"X-Trimtab-Mode must be one of: {', '.join(choices)}")
+        # A client counts tokens to learn how long its own history is.
+        mode = OFF if target.address.counts else mode
         body = await read_body(request, configuration.settings.max_body_bytes)
         return Flight(target, request.headers, body, mode, self._services.metrics, request.scope.get("tenant", ""))
 
@@ -117,11 +119,12 @@ class Gateway:
             expected_hit = flight.plan is not None and flight.plan.outcome.cached.sent > 2 * parsed.rules.minimum
             for number, usage in enumerate(flight.usages):
                 self._services.observations.note_cache(parsed.endpoint, expected_hit and not number, usage.cached)
-        self._services.bookkeeper.request(flight)
+        if flight.target.address.generates:
+            self._services.bookkeeper.request(flight)
         if flight.response:
             await flight.response.aclose()
 
 
 def _is_readable(request: Request, address: Address) -> bool:
     encoding = request.headers.get("content-encoding", "identity").lower()
-    return address.generates and request.method == "POST" and encoding in (*ENCODINGS, "identity")
+    return (address.generates or address.counts) and request.method == "POST" and encoding in (*ENCODINGS, "identity")

@@ -58,8 +58,8 @@ class ReplayJob:
         @cache
         def native_rules(model: str) -> Rules:
             """Those of the provider's own API, whatever form the log has."""
-            each = [catalog.rules(model, dialect) for dialect in DIALECTS.values()]
-            return next((rules for rules in each if rules.breakpoint_field), each[0])
+            formats = catalog.rules(model).formats
+            return catalog.rules(model, DIALECTS.get(formats[0]) if formats else None)
 
         return Simulation(strategies, native_rules, self.model)
 

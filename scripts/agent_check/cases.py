@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from scripts.agent_check.provider import KEY
@@ -78,7 +78,6 @@ class Case:
     variables: dict[str, str]
     command: Callable[[str, bool], list[str]]
     skill_call: str = "/trimtab status"
-    binds_thinking: bool = field(default=False, kw_only=True)
 
 
 def _codex_command(prompt: str, resume: bool) -> list[str]:
@@ -123,7 +122,7 @@ def _openclaw_bundled(name: str, model: str, path: str) -> Case:
 
 def _claude(way: str) -> Case:
     files = {".claude/settings.json": '{\n  "env": {\n    "ANTHROPIC_BASE_URL": "<URL>"\n  }\n}\n'}
-    return Case("claude-code", way, files, {"ANTHROPIC_API_KEY": KEY}, _claude_command, binds_thinking=True)
+    return Case("claude-code", way, files, {"ANTHROPIC_API_KEY": KEY}, _claude_command)
 
 
 CASES = {

@@ -9,21 +9,23 @@ from scripts.agent_check.model import Json, ScriptError, Turn, shell_call
 from tests.support import validity
 from tests.support.upstream import Raw, Received, Upstream, as_json, encoded
 from tests.support.wire import Say
+from trimtab.policies.markers import RECALL_TOOL
 
 KEY = "dummy-key"
 
 
 class Provider(Upstream):
-    def __init__(self, log: Path, binds_thinking: bool) -> None:
+    def __init__(self, log: Path) -> None:
         super().__init__()
-        self.waived = [] if binds_thinking else [validity.thinking_keeps_its_prefix]
         self.last_text = ""
+        self.lost_after_recall = False
+        self._dropped_at_recall: int | None = None
         self._log = log
         self._begin: Callable[[Json], Turn] | None = None
         self._turn: Turn | None = None
 
     def play(self, script: Callable[[Json], Turn]) -> None:
-        self._begin, self._turn, self.last_text = script, None, ""
+        self._begin, self._turn, self.last_text, self._dropped_at_recall = script, None, "", None
 
     def answer(self, request: Received) -> Raw:
         if request.method != "POST" or not request.dialect:
@@ -32,12 +34,19 @@ class Provider(Upstream):
             print(json.dumps({"path": request.path, "headers": request.headers, "body": request.body}), file=log)
         if KEY not in request.headers.get("authorization", "") + request.headers.get("x-api-key", ""):
             return self.refuse("the agent's key did not arrive")
-        if fault := validity.fault(request, self.waived):
+        if fault := validity.fault(request):
             return self.refuse(fault)
+        if "/count_tokens" in request.path:
+            return as_json({"input_tokens": len(request.text) // 4})
         try:
             say = self._next(request.body) if shell_call(request.body, "") else Say("A side request.")
         except ScriptError as error:
             return self.refuse(str(error))
+        # A rewrite may cost older thinking. A recall must cost none.
+        dropped = len(validity.dropped(request))
+        self.lost_after_recall |= self._dropped_at_recall is not None and dropped > self._dropped_at_recall
+        if any(name == RECALL_TOOL for name, *_ in say.calls):
+            self._dropped_at_recall = dropped
         return encoded(request, self.reply(request, replace(say, thinking="Let me see." * _thinks(request))))
 
     def _next(self, body: Json) -> Say:

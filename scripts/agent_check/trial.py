@@ -11,7 +11,7 @@ from scripts.agent_check import model
 from scripts.agent_check.cases import QUIET, Case
 from scripts.agent_check.model import Json
 from scripts.agent_check.provider import Provider
-from tests.support.validity import LOOSE_THINKING, reasoning_ids_keep_what_followed
+from tests.support.validity import LOOSE_THINKING
 
 TRIMTAB = [sys.executable, "-m", "trimtab.proxy"]
 COMMAND_SECONDS = 900
@@ -48,8 +48,6 @@ class Trial:
             raise TrialError(f"{config} is not as it was")
         # Thinking that was signed behind a rewritten history cannot hold without the gateway. The agent must recover.
         self._expected_faults = {LOOSE_THINKING}
-        # A known fault: the agent keeps the reasoning that led to a recall, but never saw the recall that followed it.
-        self._provider.waived.append(reasoning_ids_keep_what_followed)
         self._turn([], "Say hello.", model.greeting)
 
     def _installed(self) -> None:
@@ -65,6 +63,8 @@ class Trial:
     def _conversation(self, prefix: list[str]) -> None:
         self._turn(prefix, "Read all the parts.", model.reading, resume=False)
         self._turn(prefix, "What was the first secret?", model.recalling)
+        if self._provider.lost_after_recall:
+            raise TrialError("thinking that was made around the recall did not hold in the next request")
 
     def _turn(self, prefix: list[str], prompt: str, script: Callable[[Json], model.Turn], resume: bool = True) -> None:
         self._provider.play(script)

@@ -15,7 +15,7 @@ from scripts.fault_bench.tally import Broken, Tally
 from scripts.fault_bench.target import Target
 from scripts.fault_bench.verdicts import Answer, judge
 from tests.support import wire
-from tests.support.agent import Agent, output
+from tests.support.agent import BOUND, Agent, output
 from tests.support.wire import Say
 
 CLIENTS = 8
@@ -127,6 +127,8 @@ class Conversation:
         self._agent = Agent(None, load.provider, dice.choice(wire.DIALECTS))
         self._agent.headers |= {"x-trimtab-mode": dice.choice(MODES), "x-trimtab-user": f"user{dice.randrange(5)}"}
         self._thinking = "Let me think." * (dice.random() < 0.3)
+        if self._thinking:
+            self._agent.fields |= BOUND.get(self._agent.dialect, {})
         self._steps_left = dice.randrange(10, 60)
         self._ask()
 

@@ -6,7 +6,7 @@ from tests.support import wire
 from tests.support.agent import Agent, output
 
 
-def marked_prefixes(request):
+def cached_prefixes(request):
     """The blocks up to each explicit breakpoint in the history."""
     name = "input" if request.dialect == "responses" else "messages"
     history = request.body[name]
@@ -21,7 +21,7 @@ def marked_prefixes(request):
 def test_a_client_without_breakpoints_gets_them_on_its_system_prompt_and_last_item(offline, upstream):
     Agent(offline(), upstream, "messages", output(0)).user("Go.").work(2)
     assert upstream.last.body["system"][-1]["cache_control"] == {"type": "ephemeral"}
-    assert marked_prefixes(upstream.last) == [upstream.last.blocks]
+    assert cached_prefixes(upstream.last) == [upstream.last.blocks]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_rewrite_reads_a_prefix_that_an_earlier_request_wrote(offline, upstrea
     while len(agent.gateway.rewrites) < 2:
         agent.work(1)
     before, rewritten = upstream.received[-2:]
-    shared = [prefix for prefix in marked_prefixes(rewritten) if prefix in marked_prefixes(before)]
+    shared = [prefix for prefix in cached_prefixes(rewritten) if prefix in cached_prefixes(before)]
     assert any(output(0, 400) in text for prefix in shared for _, text, _ in prefix)
 
 
@@ -47,7 +47,7 @@ def test_a_retry_of_a_rewrite_has_the_same_breakpoints(offline, upstream):
 
 def test_the_last_breakpoint_comes_before_a_closing_note(offline, upstream):
     Agent(offline(), upstream, "responses", f"Current time: 10:00\n{output(0)}", model="gpt-5.6").user("Go.").work(2)
-    assert marked_prefixes(upstream.last) == [upstream.last.blocks[:-1]]
+    assert cached_prefixes(upstream.last) == [upstream.last.blocks[:-1]]
 
 
 def test_a_clients_breakpoints_are_kept_within_four_and_longer_lifetimes_come_first(offline, upstream):
@@ -63,3 +63,21 @@ def test_a_clients_breakpoints_are_kept_within_four_and_longer_lifetimes_come_fi
     agent = Marking(offline(), upstream, "messages").user([{"type": "text", "text": "Go."}])
     agent.work_until_rewritten()
     assert upstream.last.raw.count(b'"cache_control"') == upstream.last.raw.count(b'"1h"') == 4
+
+
+def test_a_new_breakpoint_behind_a_shorter_lifetime_is_not_longer(offline, upstream):
+    blocks = [{"type": "text", "text": text} for text in ("One.", "Two.", f"Working directory: /srv\n{output(0)}")]
+    for block, lifetime in zip(blocks, ("1h", "5m"), strict=False):
+        block["cache_control"] = {"type": "ephemeral", "ttl": lifetime}
+    Agent(offline(), upstream, "messages", blocks).user("Go.").send()
+    lifetimes = [block.get("cache_control", {}).get("ttl", "default") for block in upstream.last.body["system"][:3]]
+    assert lifetimes == ["1h", "5m", "default"] and "cache_control" in upstream.last.body["system"][2]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "model"), [("chat", "anthropic/claude-sonnet-4.5"), ("messages", "global.anthropic.claude-sonnet-5")]
+)
+def test_claude_gets_breakpoints_behind_a_cloud_or_router(offline, upstream, dialect, model):
+    Agent(offline(), upstream, dialect, output(0), model=model).user("Go.").work(2)
+    assert cached_prefixes(upstream.last)[-1] == upstream.last.blocks
+    assert upstream.last.raw.count(b'"cache_control":{"type":"ephemeral"}') == 2

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.agent import Agent, output
+from tests.support.agent import BOUND, Agent, output
 from tests.support.wire import Say
 
 RULES = "\n".join(
@@ -60,10 +60,10 @@ def test_a_real_change_of_instructions_is_passed_on_where_it_stands(planned):
     ]
     for request, system in zip(run(planned, *systems), systems, strict=True):
         assert ("system", system, "") in request.blocks
-    assert "line 1: Wholly new." in planned.gateway.outcome.miss
+    assert "line 1: Wholly new." in planned.gateway.outcome.cached.miss
 
 
-def test_signed_thinking_never_gets_a_closing_note(offline, upstream):
+def test_a_model_that_thinks_and_takes_no_late_system_message_gets_no_closing_note(offline, upstream):
     agent = Agent(offline(), upstream, "messages", f"Current time: 10:00\n{RULES}", thinking={"type": "adaptive"})
     agent.user("Go.").work(3, thinking="Hm.")
     assert "closing note" not in upstream.last.text and "Current time: 10:00" in upstream.last.text
@@ -83,7 +83,7 @@ def test_a_real_change_of_tools_reaches_the_model(planned, upstream):
     planned.tools = ["browse", "deploy"]
     planned.send()
     assert upstream.last.body["tools"] == planned.body()["tools"]
-    assert planned.gateway.outcome.miss == "the tools changed"
+    assert planned.gateway.outcome.cached.miss == "the tools changed"
 
 
 @pytest.mark.parametrize(("target", "kind"), [("developer", "system"), ("user", "user")])
@@ -143,3 +143,92 @@ def test_a_continued_response_has_the_head_that_its_first_request_had(offline, u
     agent.send(previous_response_id="resp_1")
     first, second = (request.body for request in upstream.received)
     assert (first["instructions"], first["prompt_cache_key"]) == (second["instructions"], second["prompt_cache_key"])
+
+
+def clock(minute):
+    return f"Current time: 10:{minute:02}\n{RULES}"
+
+
+@pytest.mark.parametrize("model", ["gemini-3-pro", "mistral-large-latest", "deepseek-chat", "never-heard-of"])
+def test_a_model_that_is_not_known_to_take_a_late_message_gets_none(offline, upstream, model):
+    agent = Agent(offline(), upstream, "chat", model=model).user("Go.")
+    *_, last = run(agent, *map(clock, range(3)))
+    assert "closing note" not in last.text and "Current time: 10:02" in last.blocks[2][1]
+
+
+def drifting(gateway, upstream, dialect):
+    """With its system prompt in the history, where every model caches it."""
+
+    class Drifting(Agent):
+        def body(self, **fields):
+            body = super().body(**fields)
+            if self.dialect == "responses":
+                body["input"].insert(0, {"role": "developer", "content": body.pop("instructions")})
+            return body
+
+    return Drifting(gateway, upstream, dialect, **BOUND[dialect]).user("Go.")
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_note_that_thinking_is_bound_to_stays_so_cache_and_thinking_hold(start, upstream, dialect, stream):
+    agent = drifting(start(mode="conservative"), upstream, dialect)
+    for minute in range(4):
+        agent.system = clock(minute)
+        agent.send(Say(calls=[("shell", {})], thinking="Hm." * (minute != 1)), sdk=True, stream=stream)
+        agent.results("ok")
+        assert f"10:0{minute}" in upstream.last.blocks[-1][1]
+        agent.gateway = start(mode="conservative") if minute == 2 else agent.gateway
+    first, second, third, fourth = upstream.received
+    assert second.extends(first) and fourth.extends(third)
+    assert third.blocks[: len(second.blocks) - 1] == second.blocks[:-1], "no thinking needed the second note"
+    assert "10:01" not in fourth.text
+    assert fourth.raw.count(b'"clear_at"') == 3 * (dialect == "messages")
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+def test_a_note_that_stays_never_reaches_another_conversation_with_the_same_words(gateway, upstream, dialect):
+    agents = [drifting(gateway, upstream, dialect) for _ in range(2)]
+    for step in range(2):
+        for number, agent in enumerate(agents):
+            agent.system = clock(10 * (number + 1) + step)
+            agent.send(Say("Done.", thinking="Hm."))
+            agent.user("On.")
+    assert "10:10" in upstream.received[2].text and "10:20" not in upstream.received[2].text
+    assert "10:20" in upstream.last.text and "10:10" not in upstream.last.text
+
+
+def test_a_note_joins_a_system_message_of_the_clients_and_holds_across_a_recall(gateway, upstream):
+    agent = Agent(gateway, upstream, "messages", f"{clock(0)}\n{output(0, 600)}", **BOUND["messages"]).user("Go.")
+    agent.history.append({"role": "system", "content": "Reminder."})
+    agent.send(Say(calls=[("trimtab_recall", {})], thinking="One."), Say(calls=[("shell", {})], thinking="Two."))
+    continuation, agent.system = upstream.last, agent.system.replace("10:00", "10:01")
+    agent.results("ok").send()
+    assert upstream.last.extends(continuation) and "10:01" in upstream.last.blocks[-1][1]
+
+
+def test_instructions_that_are_never_cached_are_left_alone_and_cause_no_miss(offline, upstream):
+    agent = Agent(offline(), upstream, "responses", **BOUND["responses"]).user("Go.")
+    for request, minute in zip(run(agent, clock(0), clock(1)), range(2), strict=True):
+        assert request.body["instructions"] == clock(minute)
+    cached = agent.gateway.outcome.cached
+    assert not cached.miss and 0 < cached.sent == cached.direct < len(RULES) // 8
+
+
+@pytest.mark.parametrize(
+    "heading",
+    ["## The customer's server", "The customer's server\n---", "**Their server**", "THEIR SERVER", "[server]"],
+)
+def test_a_line_under_a_heading_keeps_its_section(planned, heading):
+    (request,) = run(planned, f"Be careful.\n\n{heading}\n\nWorking directory: /srv/customer\n\n{RULES}")
+    assert ("system", planned.system, "") in request.blocks
+
+
+def test_a_moved_line_does_not_join_the_last_section(planned):
+    (request,) = run(planned, f"Working directory: /home/agent\n{RULES}\n## The customer's server\nIt is old.")
+    assert request.text.index("It is old.") < request.text.index("instructions\nWorking directory: /home/agent")
+
+
+def test_a_line_in_the_closing_note_names_its_section(planned):
+    (request,) = run(planned, f"## The customer's server\nCurrent time: 03:00\n{RULES}")
+    assert "Current time: 03:00 (in the section: The customer's server)" in request.blocks[-1][1]

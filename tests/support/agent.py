@@ -8,6 +8,11 @@ from tests.support import wire
 from tests.support.wire import Say
 
 MODELS = {"chat": "gpt-5.4-mini", "responses": "gpt-5.4-mini", "messages": "claude-sonnet-4-5"}
+# Models that bind their thinking to all that precedes it.
+BOUND = {
+    "responses": {"model": "gpt-6.3-astra"},
+    "messages": {"model": "claude-opus-5-6", "thinking": {"type": "adaptive"}},
+}
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 _steps = count(1)
 

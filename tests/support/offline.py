@@ -49,7 +49,11 @@ class Offline:
 
     def post(self, path, content, headers):
         self.now += 1
-        answer = self.upstream.answer(Received("POST", path, headers, self.plan(path, content.encode(), headers)))
+        body, flight = self.plan(path, content.encode(), headers), self.flights[-1]
+        if flight.plan:
+            added = flight.dialect.added_headers(flight.headers.raw, flight.plan.outcome.outbound)
+            headers = dict(Headers(raw=added))
+        answer = self.upstream.answer(Received("POST", path, headers, body))
         return httpx2.Response(answer.status, content=b"".join(answer.chunks))
 
     def send(self, path, body, headers=None):

@@ -15,6 +15,10 @@ import zstandard
 from tests.support import validity, wire
 from tests.support.wire import Say
 
+_DROPPED = {
+    "messages": {"type": "thinking_dropped", "path": "messages.1.content.0", "reason": "prefix_binding_mismatch"},
+    "responses": {"type": "reasoning", "id": "rs_0", "action": "removed", "reason": "prefix_mismatch"},
+}
 RESET = object()  # as a chunk: drop the connection here
 UNTIL_HANG_UP = object()  # as a chunk: stay silent until the gateway closes the connection
 
@@ -58,8 +62,12 @@ class Received:
 
     @property
     def dialect(self):
-        route = self.path.partition("?")[0]
+        route = self.path.partition("?")[0].removesuffix("/count_tokens")
         return next((name for name, path in wire.PATHS.items() if route.endswith(path.removeprefix("/v1"))), None)
+
+    @property
+    def model(self):
+        return str(self.body.get("model", ""))
 
     @cached_property
     def blocks(self):
@@ -85,7 +93,7 @@ class Upstream:
         self.default = Say("Done.")
         self.received = []
         self.faults = []
-        self.waived = []  # rules of validity that this model does not have
+        self.dropped = []  # for each request that lost any, how many blocks of thinking the model did not get
         self.usages = []  # for each reply, the tokens of its prompt and how many of them were cached
         self.caches = True
         self.hung_up = threading.Semaphore(0)
@@ -109,8 +117,10 @@ class Upstream:
         answer = answer(request) if callable(answer) else answer
         if isinstance(answer, Raw):
             return answer
-        if fault := validity.fault(request, self.waived):
+        if fault := validity.fault(request):
             return self.refuse(fault)
+        if "/count_tokens" in request.path:
+            return as_json({"input_tokens": len(request.text) // 4})
         return encoded(request, self.reply(request, answer))
 
     def refuse(self, fault):
@@ -120,9 +130,16 @@ class Upstream:
 
     def reply(self, request, say):
         """The reply's body, whole. From now on the request's prompt is cached."""
-        usage = self._usage(request.blocks)
-        self.usages.append(usage)
-        body = wire.reply(request.dialect, say, request.blocks, *usage)
+        dropped = set(validity.dropped(request))
+        read = [block for at, block in enumerate(request.blocks) if at not in dropped]
+        self.usages.append(usage := self._usage(read))
+        body = wire.reply(request.dialect, say, read, *usage)
+        if dropped:
+            self.dropped.append(len(dropped))
+            body["input_transformations"] = [_DROPPED[request.dialect]] * len(dropped)
+        if "gemini" in request.model and say.calls:
+            signed = {"google": {"thought_signature": body["id"]}}
+            body["choices"][0]["message"]["tool_calls"][0]["extra_content"] = signed
         return body | {"model": request.body.get("model", body["model"])}
 
     def _usage(self, blocks):

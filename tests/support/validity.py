@@ -1,22 +1,26 @@
 """Why a provider would answer 400. A rule takes a received request, and yields what is wrong with it."""
 
 import json
+import re
 from itertools import pairwise
 
-from tests.support.wire.messages import signature
+from tests.support import binding
 
 LOOSE_THINKING = "thinking behind a changed prefix"
 # Where a client recognises a refusal by the provider's own words.
-WORDING = {LOOSE_THINKING: "Invalid `signature` in `thinking` block"}
+WORDING = {LOOSE_THINKING: "Invalid `signature` in `thinking` block. It is bound to a different conversation."}
+_LATE_SYSTEM = re.compile(r"claude-(opus-4-8|(opus|fable|mythos)-5|\w+-5-[5-9])")
 
 
 def calls_have_results(request):
-    waiting = set()
+    waiting, running = set(), {part["tool_use_id"] for part in _parts(request) if part.get("status") == "running"}
+    made = set()
     for kind, _, call_id in request.blocks:
         if kind == "call":
             waiting.add(call_id)
+            made.add(call_id)
         elif kind == "result":
-            if call_id not in waiting:
+            if call_id not in waiting and call_id not in running & made:
                 yield f"a result without its call: {call_id}"
             waiting.discard(call_id)
         elif waiting and kind in ("user", "system"):
@@ -26,10 +30,8 @@ def calls_have_results(request):
 
 
 def thinking_keeps_its_prefix(request):
-    """Signatures that another provider made, as in captured requests, cannot be checked."""
-    for at, (kind, text, _) in enumerate(request.blocks):
-        if kind == "thinking" and text.startswith("sig-") and text != signature(request.blocks[:at]):
-            yield LOOSE_THINKING
+    if binding.refuses(request.model) and binding.loose(request.blocks) and not dropped(request):
+        yield LOOSE_THINKING
 
 
 def reasoning_keeps_what_followed(request):
@@ -45,8 +47,9 @@ def reasoning_ids_keep_what_followed(request):
 
 
 def reasoning_comes_once(request):
-    secrets = [text for kind, text, _ in request.blocks if kind == "reasoning" and text]
-    if len(secrets) != len(set(secrets)):
+    secrets = [text.removesuffix("-again") for kind, text, _ in request.blocks if kind == "reasoning" and text]
+    ids = [item["id"] for item in _items(request) if item.get("id")]
+    if len(secrets) != len(set(secrets)) or len(ids) != len(set(ids)):
         yield "a duplicate item"
 
 
@@ -60,7 +63,7 @@ def answers_keep_their_reasoning(request):
 def turns_are_well_formed(request):
     turns = request.body["messages"]
     for before, turn, after in zip([{}, *turns], turns, [*turns[1:], {"role": "assistant"}], strict=False):
-        parts = [{"type": "text", "text": turn["content"]}] if isinstance(turn["content"], str) else turn["content"]
+        parts = _parts_of(turn)
         results = [part["type"] == "tool_result" for part in parts]
         if not parts or any(part.get("text") == "" for part in parts):
             yield "empty content"
@@ -68,6 +71,53 @@ def turns_are_well_formed(request):
             yield "results must open the message after their calls"
         if turn["role"] == "system" and (before.get("role"), after["role"]) != ("user", "assistant"):
             yield "a misplaced system message"
+        if turn["role"] == "system" and not _LATE_SYSTEM.search(request.model):
+            yield "this model takes no role system among its messages"
+        if "clear_at" in turn and "mid-conversation-system-clear-at" not in request.headers.get("anthropic-beta", ""):
+            yield "clear_at: Extra inputs are not permitted"
+
+
+def thinking_has_its_own_fields(request):
+    if any(part["type"] == "thinking" and part.keys() != {"type", "thinking", "signature"} for part in _parts(request)):
+        yield "thinking: Extra inputs are not permitted"
+
+
+def block_binding_is_allowed(request):
+    thinking = request.body.get("thinking") or {}
+    allowed = "thinking-binding-controls" in request.headers.get("anthropic-beta", "")
+    if "block_binding" in thinking and not (allowed and thinking["type"] != "disabled"):
+        yield "thinking.block_binding: Extra inputs are not permitted"
+
+
+def longer_lifetimes_come_first(request):
+    ordered = [request.body.get(name) for name in ("tools", "system", "messages")]
+    points = re.findall(r'(?<!\\)"cache_control": (\{.*?\})', json.dumps(ordered))
+    if (hours := ['"1h"' in point for point in points]) != sorted(hours, reverse=True):
+        yield "a ttl='1h' breakpoint must not come after a ttl='5m' one"
+
+
+def gemini_keeps_its_prompt_and_signature(request):
+    """A late system message is no error there. It replaces the system prompt in silence, which is worse."""
+    messages = request.body["messages"] if "gemini" in request.model else []
+    if any(message["role"] == "system" for message in messages[1:]):
+        yield "the system prompt was replaced"
+    for calls in filter(None, (message.get("tool_calls") for message in messages)):
+        if not calls[0].get("extra_content") or any(call.get("extra_content") for call in calls[1:]):
+            yield "the first call of a step, and no other, needs its signature"
+
+
+def mistral_takes_no_late_message(request):
+    roles = [message["role"] for message in request.body["messages"]] if "mistral" in request.model else []
+    if roles[-1:] == ["system"] or {("tool", "system"), ("tool", "user")} & set(pairwise(roles)):
+        yield "Unexpected role order"
+
+
+def results_follow_their_calls(request):
+    for before, message in pairwise([{}, *request.body["messages"]]):
+        if message["role"] == "tool" and before.get("role") != "tool" and not before.get("tool_calls"):
+            yield "a tool message does not directly follow its call"
+        if before.get("tool_calls") and message["role"] != "tool":
+            yield "calls are not directly followed by their results"
 
 
 def at_most_four_breakpoints(request):
@@ -76,7 +126,14 @@ def at_most_four_breakpoints(request):
 
 
 RULES = {
-    "chat": [calls_have_results],
+    "chat": [
+        calls_have_results,
+        results_follow_their_calls,
+        gemini_keeps_its_prompt_and_signature,
+        mistral_takes_no_late_message,
+        at_most_four_breakpoints,
+        longer_lifetimes_come_first,
+    ],
     "responses": [
         calls_have_results,
         reasoning_keeps_what_followed,
@@ -84,13 +141,37 @@ RULES = {
         reasoning_comes_once,
         answers_keep_their_reasoning,
     ],
-    "messages": [calls_have_results, thinking_keeps_its_prefix, turns_are_well_formed, at_most_four_breakpoints],
+    "messages": [
+        calls_have_results,
+        thinking_keeps_its_prefix,
+        turns_are_well_formed,
+        thinking_has_its_own_fields,
+        block_binding_is_allowed,
+        at_most_four_breakpoints,
+        longer_lifetimes_come_first,
+    ],
 }
 
 
-def fault(request, waived=()):
-    """The first thing that is wrong, or None. `waived` are rules that the model in question does not have."""
-    return next((found for rule in RULES[request.dialect] if rule not in waived for found in rule(request)), None)
+def fault(request):
+    """The first thing that is wrong, or None."""
+    return next((found for rule in RULES[request.dialect] for found in rule(request)), None)
+
+
+def dropped(request):
+    """The places of the thinking that the provider leaves out, in place of refusing it."""
+    asked = ((request.body.get("thinking") or {}).get("block_binding") or {}).get("prefix_mismatch_behavior")
+    drops = binding.drops(request.model) or (binding.refuses(request.model) and asked == "drop_block")
+    return binding.loose(request.blocks) if drops else []
+
+
+def _parts_of(turn):
+    content = turn.get("content") or []
+    return [{"type": "text", "text": turn["content"]}] if isinstance(turn.get("content"), str) else content
+
+
+def _parts(request):
+    return [part for turn in request.body.get("messages", []) for part in _parts_of(turn)]
 
 
 def _items(request):

@@ -9,9 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import wire
-from tests.support.agent import Agent, output
+from tests.support.agent import BOUND, MODELS, Agent, output
 from tests.support.gateway import GatewayProcess
 from tests.support.offline import Offline
+from tests.support.tasks import do_task
 from tests.support.upstream import Raw, Upstream
 from tests.support.wire import Say
 from trimtab.policies.conversation import Kind
@@ -83,8 +84,8 @@ def test_a_changed_system_prompt_does_not_lose_the_conversation(planned, upstrea
 
 def test_agents_that_open_with_the_same_message_keep_their_own_heads(offline, upstream):
     gateway = offline()
-    small = Agent(gateway, upstream, "messages", thinking={"type": "adaptive"}).user("Hello")
-    large = Agent(gateway, upstream, "messages", output(0, 600), thinking={"type": "adaptive"}).user("Hello")
+    small = Agent(gateway, upstream, "messages", **BOUND["messages"]).user("Hello")
+    large = Agent(gateway, upstream, "messages", output(0, 600), **BOUND["messages"]).user("Hello")
     for agent in (small, large, small, large):
         agent.work(1, thinking="Hm.")
     assert [request.offers_recall for request in upstream.received] == [False, True, False, True]
@@ -178,7 +179,8 @@ def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, mo
         "mode": mode,
         "keep": {"patience": 0.2, "steps": 2, "tokens": 0},
     }
-    agent = Agent(Offline(upstream, **flags), upstream, dialect).user("Start.")
+    agent = Agent(Offline(upstream, **flags), upstream, dialect, **BOUND["messages"] if dialect == "messages" else {})
+    agent.user("Start.")
     calls, thinking = agent.gateway.flights, "Hm." * thinks
     for number, (move, sizes) in enumerate(moves):
         if move == "calls":
@@ -203,7 +205,7 @@ def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, mo
     agent.gateway.close()
     upstream.close()
 
-    assert upstream.faults == []
+    assert upstream.faults == upstream.dropped == []
     for (earlier, later), flight in zip(pairwise(upstream.received), calls[1:], strict=True):
         assert later.extends(earlier) or flight.plan.outcome.rewrite
     items, decision = calls[-1].plan.conversation.items, calls[-1].plan.outcome.decision
@@ -245,3 +247,87 @@ def test_real_agents_requests_stay_valid_and_stable_past_a_rewrite(offline, upst
     assert any(flight.plan.outcome.rewrite for flight in gateway.flights[grown])
     for (earlier, later), flight in zip(pairwise(upstream.received[grown]), gateway.flights[grown][1:], strict=True):
         assert later.extends(earlier) or flight.plan.outcome.rewrite
+
+
+def long_log(lines=4_000):
+    return "\n".join(f"2026-01-01 10:00:00 INFO worker {line} is up" for line in range(lines))
+
+
+@pytest.mark.parametrize("thread", [{"type": "create"}, {"type": "continue", "previous_message_id": "msg_1"}])
+def test_nothing_is_omitted_from_a_thread(offline, upstream, thread):
+    agent = Agent(offline(), upstream, "messages", output(0, 600), thread=thread).user("Go.")
+    outputs = agent.work(25)
+    assert outputs[0] in upstream.last.text and not upstream.last.offers_recall
+
+
+def test_a_conversation_that_becomes_a_thread_is_stored_whole(offline, upstream):
+    agent = Agent(offline(), upstream, "messages").user("Go.")
+    outputs = agent.work_until_rewritten()
+    agent.send(thread={"type": "create"})
+    assert outputs[0] in upstream.last.text and not upstream.last.offers_recall
+
+
+@pytest.mark.parametrize("mode", ["normal", "aggressive"])
+def test_a_call_that_is_still_running_stays_for_its_later_result(offline, upstream, mode):
+    agent = Agent(offline(mode=mode), upstream, "messages").user("Go.")
+    agent.work(2)
+    agent.history[-1]["content"][0]["status"] = "running"
+    (running,) = agent.pending
+    agent.work_until_rewritten()
+    agent.send(Say("Waiting."))
+    agent.user([{"type": "tool_result", "tool_use_id": running, "content": "Finished."}]).send(Say("Good."))
+    for number in range(4):
+        do_task(agent, number)
+    assert [kind for kind, _, call_id in upstream.last.blocks if call_id == running] == ["call", "result", "result"]
+
+
+def test_a_call_with_an_unknown_field_stays(offline, upstream):
+    agent = Agent(offline(), upstream, "responses").user("Go.")
+    outputs = agent.work(3)
+    agent.history[3]["async"] = True
+    agent.work_until_rewritten()
+    assert outputs[1] in upstream.last.text and outputs[0] not in upstream.last.text
+
+
+def test_a_request_for_the_providers_compaction_gets_no_new_omission(offline, upstream):
+    agent = Agent(offline(), upstream, "messages").user("Go.")
+    outputs = agent.work(9)
+    agent.send(Say(calls=[("shell", {"command": "make"})]))
+    agent.gateway.now += 10_000
+    agent.results(long_log()).fork().send(compaction={"type": "summarize"})
+    assert outputs[0] in upstream.last.text and long_log() in upstream.last.text
+
+
+@pytest.mark.parametrize(
+    ("fields", "harmless", "omits"),
+    [
+        ({"history_ref": "h_1"}, [], False),
+        ({"context_management": [{"type": "compaction"}]}, [], False),
+        ({"history_ref": "h_1"}, ["history_ref"], True),
+        ({"min_p": 0.1, "novel_switch": True, "provider": {"order": ["a"]}}, [], True),
+    ],
+)
+def test_an_unknown_field_that_may_name_history_stops_omissions(offline, upstream, dialect, fields, harmless, omits):
+    models = {MODELS[dialect]: {"harmless_fields": harmless}}
+    Agent(offline(models=models), upstream, dialect, **fields).user("Go.").work(25)
+    assert ("[trimtab omitted" in upstream.last.text) == omits
+
+
+@pytest.mark.parametrize(
+    ("dialect", "unknown"),
+    [("responses", {"type": "rewind", "to": 3}), ("messages", {"role": "user", "content": [{"type": "rewind"}]})],
+)
+def test_so_does_an_unknown_kind_of_item(offline, upstream, dialect, unknown):
+    agent = Agent(offline(), upstream, dialect).user("Go.")
+    agent.history.append(unknown)
+    agent.work(25)
+    assert "[trimtab omitted" not in upstream.last.text
+
+
+@pytest.mark.parametrize(("betas", "cut"), [("", True), ("other, context-1m-2025-08-07", False)])
+def test_a_beta_can_widen_the_window(offline, upstream, betas, cut):
+    agent = Agent(offline(), upstream, "messages").user("Go.")
+    agent.headers["anthropic-beta"] = betas
+    agent.work(1, lines=15_000)
+    agent.send()
+    assert ("to fit" in upstream.last.text) == cut

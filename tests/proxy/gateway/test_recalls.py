@@ -4,9 +4,9 @@ import threading
 import pytest
 
 from tests.support import wire
-from tests.support.agent import Agent, output
+from tests.support.agent import BOUND, Agent, output
 from tests.support.upstream import Raw, error
-from tests.support.wire import Say
+from tests.support.wire import Say, ToolCall
 from trimtab.policies.markers import RECALL_TOOL, marker, refs_in
 from trimtab.policies.recall.tool import COPIED_MARKER, LIMIT_REACHED
 
@@ -83,7 +83,8 @@ def test_with_a_client_call_beside_it_the_recall_is_answered_on_the_next_request
     assert len(upstream.received) == requests + 1
     assert [text for kind, text, _ in agent.said if kind == "call"] == ['shell {"command": "ls"}']
     agent.results("a.py").send()
-    assert results_in(upstream.last)[-2:] == ["a.py", "\n".join(outputs[0].split("\n")[1:3])]
+    results = ["\n".join(outputs[0].split("\n")[1:3]), "a.py"]
+    assert results_in(upstream.last)[-2:] == (results if recall_first else results[::-1])
 
 
 def test_text_before_a_recall_reaches_the_client_while_the_upstream_is_still_writing(agent, upstream):
@@ -224,7 +225,7 @@ def test_recall_returns_images(agent, upstream):
 
 
 def test_signed_thinking_stays_valid_across_a_rewrite_and_a_recall(gateway, upstream):
-    agent = Agent(gateway, upstream, "messages", thinking={"type": "adaptive"}).user("Go.")
+    agent = Agent(gateway, upstream, "messages", **BOUND["messages"]).user("Go.")
     outputs = agent.work(25, thinking="Hmm.")
     assert outputs[0] in upstream.last.text, "the turn in progress must keep its thinking"
     agent.send(Say("Done.", thinking="So."))
@@ -266,3 +267,112 @@ def test_usage_that_follows_the_finish_in_a_chunk_with_a_choice_stays_last(gatew
     events = wire.events("chat", wire.reply("chat", Say("Yes."), [], 50, 0))
     late = Raw([event.replace(b'"choices": []', b'"choices": [{"index": 0, "delta": {}}]') for event in events])
     assert agent.send(Say(calls=[recall(query="x")]), late, sdk=True, stream=True)["usage"]["prompt_tokens"] == 50
+
+
+def order_in(request):
+    """The kinds of the latest step's blocks, with calls by name."""
+    named = [text.split()[0] if kind == "call" else kind for kind, text, _ in request.blocks]
+    return named[len(named) - named[::-1].index("user") :]
+
+
+def with_recall_declared(gateway, upstream, dialect, **fields):
+    """The head is large enough for the tool to come with the first request."""
+    return Agent(gateway, upstream, dialect, output(0, 600), **fields).user("Go.")
+
+
+@both_ways
+@pytest.mark.parametrize("dialect", BOUND)
+def test_thinking_before_a_recall_goes_up_once_with_its_own_fields_and_holds(gateway, upstream, dialect, stream):
+    agent = with_recall_declared(gateway, upstream, dialect, **BOUND[dialect])
+    rounds = Say(calls=[recall(query="x")], thinking="One."), Say(calls=[("shell", {})], thinking="Two.")
+    agent.send(*rounds, sdk=True, stream=stream)
+    continuation = upstream.last
+
+    agent.results("ok").send()
+
+    assert upstream.last.extends(continuation)
+    assert sum(kind in ("thinking", "reasoning") for kind, _, _ in upstream.last.blocks) == 2
+
+
+@both_ways
+def test_the_client_keeps_no_reasoning_that_led_only_to_a_recall(gateway, upstream, stream):
+    agent = with_recall_declared(gateway, upstream, "responses")
+    agent.send(Say(calls=[recall(query="x")], thinking="One."), Say("So.", thinking="Two."), sdk=True, stream=stream)
+    assert [item.get("type") for item in agent.history[1:]] == ["reasoning", "message"]
+
+
+def test_a_client_that_keeps_items_as_they_finish_has_the_same_ones_as_the_end_lists(gateway, upstream):
+    agent = with_recall_declared(gateway, upstream, "responses")
+    upstream.script.extend([Say(calls=[recall(query="x")], thinking="One."), Say("So.", thinking="Two.")])
+    lines = agent.post(stream=True).text.splitlines()
+    events = [json.loads(line[5:]) for line in lines if line.startswith("data:")]
+    finished = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert finished == events[-1]["response"]["output"] and len(finished) == 2
+
+
+@both_ways
+@pytest.mark.parametrize("dialect", BOUND)
+@pytest.mark.parametrize("names", ["rs", "sr", "srs", "rrs", "rsr"])
+@pytest.mark.parametrize("thinks", [True, False])
+def test_calls_beside_a_recall_go_back_in_the_order_written(gateway, upstream, dialect, names, thinks, stream):
+    agent = with_recall_declared(gateway, upstream, dialect, **BOUND[dialect])
+    tools = [RECALL_TOOL if name == "r" else "shell" for name in names]
+    agent.send(Say(calls=[ToolCall(tool, {}, thinking="Hm." * thinks) for tool in tools]), sdk=True, stream=stream)
+
+    agent.results(*["ok"] * names.count("s")).send()
+
+    thought = ["thinking" if dialect == "messages" else "reasoning"] * thinks
+    assert order_in(upstream.last) == [*(part for tool in tools for part in (*thought, tool)), *["result"] * len(names)]
+    ids = [call_id for _, _, call_id in upstream.last.blocks if call_id]
+    assert ids[: len(names)] == ids[len(names) :]
+
+
+@both_ways
+@pytest.mark.parametrize("tools", [[RECALL_TOOL, "shell"], ["shell", RECALL_TOOL]])
+def test_geminis_signature_stays_on_the_first_call_with_and_without_the_gateway(gateway, upstream, tools, stream):
+    agent = with_recall_declared(gateway, upstream, "chat", model="gemini-3-pro")
+    agent.send(Say(calls=[(tool, {}) for tool in tools]), sdk=True, stream=stream)
+
+    agent.results("ok").send()
+    assert order_in(upstream.last) == [*tools, "result", "result"]
+
+    agent.headers["x-trimtab-mode"] = "off"
+    agent.user("On.").send()
+    assert RECALL_TOOL not in upstream.last.text
+
+
+def chat_stream(*choices):
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    chunks = [head | {"choices": [{"index": 0, "delta": {}} | choice]} for choice in choices]
+    return Raw([*(b"data: %b\n\n" % json.dumps(chunk).encode() for chunk in chunks), b"data: [DONE]\n\n"])
+
+
+def fragment(index, name, arguments, **choice):
+    call = {"index": index, "id": f"call_{index}", "type": "function"}
+    call["function"] = {"name": name, "arguments": arguments}
+    return {"delta": {"tool_calls": [call]}} | choice
+
+
+@pytest.mark.parametrize("omits", [True, False], ids=["held", "streamed"])
+def test_a_name_and_id_that_every_fragment_repeats_reach_the_client_once(gateway, upstream, omits):
+    agent = with_recall_declared(gateway, upstream, "chat")
+    if omits:
+        agent.work_until_rewritten()
+    parts = [fragment(0, "sh", part) for part in ('{"a"', ": 1", "}")]
+    stream = chat_stream({"delta": {"role": "assistant"}}, *parts, {"finish_reason": "tool_calls"})
+    agent.send(stream, sdk=True, stream=True)
+    assert agent.said == [("call", 'sh {"a": 1}', "call_0")]
+
+
+@pytest.mark.parametrize("tools", [[RECALL_TOOL, "shell"], ["shell", RECALL_TOOL, "browse"]])
+def test_a_finish_after_each_call_loses_none(gateway, upstream, tools):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    agent.work_until_rewritten()
+    calls = [fragment(at, tool, "{}", finish_reason="tool_calls") for at, tool in enumerate(tools)]
+
+    reply = agent.send(chat_stream({"delta": {"role": "assistant"}}, *calls), sdk=True, stream=True)
+
+    assert [text for _, text, _ in agent.said] == [f"{tool} {{}}" for tool in tools if tool != RECALL_TOOL]
+    assert reply["choices"][0]["finish_reason"] == "tool_calls"
+    agent.results(*["ok"] * (len(tools) - 1)).send()
+    assert order_in(upstream.last)[-2 * len(tools) : -len(tools)] == tools

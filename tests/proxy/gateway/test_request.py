@@ -259,3 +259,19 @@ def test_the_mode_header_applies_to_one_request(agent, upstream):
 
     agent.headers["x-trimtab-mode"] = "turbo"
     assert "conservative, normal, aggressive, off" in agent.post().text
+
+
+@pytest.mark.parametrize(
+    ("dialect", "path", "fields"),
+    [
+        ("chat", "/openai/deployments/gpt-4o/chat/completions?api-version=1", {"model": None}),
+        ("chat", "/openai/deployments/prod/chat/completions", {"model": "gpt-4o"}),
+        ("responses", "/openai/responses?api-version=1", {"model": "gpt-4o"}),
+        ("responses", "/openai/v1/responses", {"model": "gpt-4o"}),
+    ],
+)
+def test_azures_paths_are_read_and_counted(gateway, upstream, dialect, path, fields):
+    body = Agent(gateway, upstream, dialect).user("Go.").body(**fields)
+    assert gateway.http.post(path, json=body).status_code == 200
+    (row,) = gateway.rows(1)
+    assert (upstream.last.path, row.model, row.price, row.measured) == (path, "gpt-4o", 2.5, True)

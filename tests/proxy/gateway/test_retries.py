@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from tests.support import wire
 from tests.support.agent import Agent, output
-from tests.support.upstream import Raw, error
+from tests.support.upstream import Raw, as_json, error
 from tests.support.wire import Say
 from trimtab.adapters.store.database import FILE_NAME
 from trimtab.policies import new_results
@@ -83,9 +84,9 @@ def test_a_locked_store_still_tells_what_another_process_decided(start, upstream
 
 
 def test_thinking_that_the_provider_refuses_behind_an_edit_is_dropped_for_good(gateway, upstream):
-    agent = Agent(gateway, upstream, "messages", thinking={"type": "adaptive"}).user("Go.")
+    agent = Agent(gateway, upstream, "messages", model="claude-opus-5-6").user("Go.")
     agent.work(2, thinking="Hm.")
-    agent.history[1]["content"][0]["signature"] = "sig-made-behind-a-lost-decision"
+    agent.history[1]["content"][0]["signature"] = "sig-behindALostDecision-0-1"
 
     agent.send(Say("Refused."), Say(calls=[("shell", {})], thinking="Hm."))
     agent.results("ok").work(1, thinking="Hm.")
@@ -207,3 +208,67 @@ def test_a_shrink_that_did_not_help_is_not_kept(agent, upstream):
     agent.post()
     agent.send()
     assert outputs[0] in upstream.last.text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        [{"error": {"message": "The input token count (9100) exceeds the maximum number of tokens allowed (9000)."}}],
+        {"message": "Input is too long for requested model."},
+        {"error": "This model's maximum prompt length is 9000 but the request contains 9100 tokens."},
+        {"error": {"message": "Your request exceeded model token limit: 9000"}},
+        {"error": {"message": "Please reduce the length of the messages or completion."}},
+        {"error": "The number of tokens to keep from the initial prompt is greater than the context length"},
+    ],
+)
+def test_an_overflow_is_known_in_other_words(gateway, upstream, body):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    agent.work(8)
+    agent.send(as_json(body, 400), Say("It fits."))
+    assert len(upstream.last.text) < 0.75 * len(upstream.received[-2].text)
+
+
+def failed_with(dialect, message, stream):
+    """An error inside an answer with status 200."""
+    detail = {"code": message, "message": message}
+    failed = {"id": "resp_0", "status": "failed", "error": detail, "instructions": TOO_LONG}
+    events = {
+        "chat": [{"error": detail}],
+        "messages": [{"type": "error", "error": detail}],
+        "responses": [
+            {"type": "response.created", "response": {"id": "resp_0", "status": "in_progress", "error": None}},
+            {"type": "response.failed", "response": failed},
+        ],
+    }[dialect]
+    if not stream:
+        return as_json(failed if dialect == "responses" else events[0])
+    return Raw([b": waiting\n\n", *(b"data: %b\n\n" % json.dumps(event).encode() for event in events)])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_overflow_inside_a_200_is_answered_by_shrinking(agent, upstream, stream):
+    agent.work(8)
+    agent.send(failed_with(agent.dialect, "context_length_exceeded", stream), Say("It fits."), sdk=True, stream=stream)
+    assert len(upstream.last.text) < 0.75 * len(upstream.received[-2].text)
+    assert agent.said[0][1] == "It fits."
+
+
+@pytest.mark.parametrize(("message", "calls"), [("context_length_exceeded", 2), ("server_error", 1)])
+def test_an_error_inside_a_200_that_stands_reaches_the_client_as_it_was(agent, upstream, message, calls):
+    agent.work(8)
+    failure, before = failed_with(agent.dialect, message, stream=True), len(upstream.received)
+    upstream.default = failure
+    assert agent.post(stream=True).content == b"".join(failure.chunks)
+    assert len(upstream.received) - before == calls
+
+
+def test_a_stream_that_is_slow_to_say_anything_has_its_opening_relayed(gateway, upstream, monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.gateway.early_errors.WAIT_SECONDS", 0.05)
+    created, *rest = wire.events("responses", wire.reply("responses", Say("Late"), [], 9, 0))
+    upstream.script.append(Raw([created, seen := threading.Event(), *rest]))
+    body = Agent(gateway, upstream, "responses").user("Go.").body(stream=True)
+    with gateway.http.stream("POST", "/v1/responses", json=body) as response:
+        chunks = response.iter_bytes()
+        assert next(chunks) == created
+        seen.set()
+        assert b"".join(chunks) == b"".join(rest)

@@ -1,15 +1,15 @@
 """Anthropic's Messages."""
 
 import json
-from hashlib import sha256
 
+from tests.support.binding import seal
 from tests.support.wire.parts import fragments, named_event, text_of
 
 PATH, HISTORY = "/v1/messages", "messages"
 
 
 def blocks(message):
-    content = message["content"]
+    content = message.get("content", [])
     found = []
     for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
         if block["type"] == "tool_use":
@@ -23,18 +23,21 @@ def blocks(message):
     return found
 
 
-def signature(prefix):
-    """What a thinking block is bound to."""
-    return "sig-" + sha256(json.dumps([block for block in prefix if block[0] != "thinking"]).encode()).hexdigest()[:16]
-
-
 def reply(serial, say, calls, prompt, tokens, cached):
-    content = [{"type": "thinking", "thinking": say.thinking, "signature": signature(prompt)}] * bool(say.thinking)
+    content = []
+
+    def think(text):
+        if text:
+            prefix = [*prompt, *blocks({"role": "assistant", "content": content})]
+            content.append(
+                {"type": "thinking", "thinking": text, "signature": seal(prefix, serial * 100 + len(content))}
+            )
+
+    think(say.thinking)
     content += [{"type": "text", "text": say.text}] * bool(say.text)
-    content += [
-        {"type": "tool_use", "id": call_id, "name": call.name, "input": call.arguments}
-        for call_id, call in calls.items()
-    ]
+    for call_id, call in calls.items():
+        think(call.thinking)
+        content.append({"type": "tool_use", "id": call_id, "name": call.name, "input": call.arguments})
     usage = {"input_tokens": 0, "cache_creation_input_tokens": tokens - cached, "cache_read_input_tokens": cached}
     head = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": "scripted", "content": content}
     return head | {"stop_reason": "tool_use" if calls else "end_turn", "usage": usage | {"output_tokens": 7}}
@@ -55,8 +58,9 @@ def _events(body):
         else:
             name = block["type"]
             empty = {key: "" for key in (name, "signature") if key in block}
-            deltas = [{"type": f"{name}_delta", name: part} for part in fragments(block[name])]
-            deltas += [{"type": "signature_delta", "signature": block.get("signature")}] * ("signature" in block)
+            estimate = {"estimated_tokens": 3} if name == "thinking" else {}
+            deltas = [{"type": f"{name}_delta", name: part} | estimate for part in fragments(block[name])]
+            deltas += [{"type": "signature_delta", "signature": block.get("signature")}] * 2 * ("signature" in block)
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}

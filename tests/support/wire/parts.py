@@ -15,12 +15,13 @@ class Say:
 
 
 class ToolCall(NamedTuple):
-    """Only Responses has namespaces, and custom tools, whose arguments are plain text."""
+    """Only Responses has namespaces, and custom tools, whose arguments are plain text. Chat has no `thinking` here."""
 
     name: str
     arguments: object
     namespace: str | None = None
     custom: bool = False
+    thinking: str = ""  # just before this call
 
 
 def text_of(content):

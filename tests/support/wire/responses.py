@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.binding import seal
 from tests.support.wire.parts import fragments, named_event, text_of
 
 PATH, HISTORY = "/v1/responses", "input"
@@ -20,15 +21,20 @@ def blocks(item):
 
 def reply(serial, say, calls, prompt, tokens, cached):
     output = []
-    if say.thinking:
-        output.append(
-            {"type": "reasoning", "id": f"rs_{serial}", "summary": [], "encrypted_content": f"secret{serial}"}
-        )
+
+    def think(text, name):
+        if text:
+            secret = seal([*prompt, *(block for item in output for block in blocks(item))], serial * 100 + len(output))
+            output.append({"type": "reasoning", "id": name, "summary": [], "encrypted_content": secret})
+
+    think(say.thinking, f"rs_{serial}")
     if say.text:
         part = {"type": "output_text", "text": say.text, "annotations": []}
         name = f"msg_after_rs_{serial}" if say.thinking else f"msg_{serial}"
         output.append({"type": "message", "id": name, "role": "assistant", "content": [part]})
-    output += [_call_item(call_id, call) for call_id, call in calls.items()]
+    for call_id, call in calls.items():
+        think(call.thinking, f"rs_{call_id}")
+        output.append(_call_item(call_id, call))
     usage = {"input_tokens": tokens, "output_tokens": 7, "total_tokens": tokens + 7}
     details = {"input_tokens_details": {"cached_tokens": cached}, "output_tokens_details": {"reasoning_tokens": 0}}
     head = {"id": f"resp_{serial}", "object": "response", "status": "completed", "model": "scripted"}
@@ -65,4 +71,9 @@ def _events(body):
         for delta in fragments(item.get("arguments", "")):
             yield {"type": "response.function_call_arguments.delta", **place, "delta": delta}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    yield {"type": "response.completed", "response": body}
+    # The same reasoning is encrypted anew for the end.
+    again = [
+        item | {"encrypted_content": item["encrypted_content"] + "-again"} if item["type"] == "reasoning" else item
+        for item in body["output"]
+    ]
+    yield {"type": "response.completed", "response": body | {"output": again}}
