@@ -60,7 +60,7 @@ def test_a_real_change_of_instructions_is_passed_on_where_it_stands(planned):
     ]
     for request, system in zip(run(planned, *systems), systems, strict=True):
         assert ("system", system, "") in request.blocks
-    assert "line 1: Wholly new." in planned.gateway.outcome.miss
+    assert "line 1: Wholly new." in planned.gateway.outcome.cached.miss
 
 
 def test_signed_thinking_never_gets_a_closing_note(offline, upstream):
@@ -83,7 +83,7 @@ def test_a_real_change_of_tools_reaches_the_model(planned, upstream):
     planned.tools = ["browse", "deploy"]
     planned.send()
     assert upstream.last.body["tools"] == planned.body()["tools"]
-    assert planned.gateway.outcome.miss == "the tools changed"
+    assert planned.gateway.outcome.cached.miss == "the tools changed"
 
 
 @pytest.mark.parametrize(("target", "kind"), [("developer", "system"), ("user", "user")])

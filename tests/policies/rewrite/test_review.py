@@ -164,5 +164,5 @@ def test_loading_a_deferred_tool_is_no_free_moment(offline, upstream):
     agent = Agent(offline(), upstream, "messages").user("Go.")
     agent.work(8)
     agent.send(tools=[*agent.body()["tools"], {"name": "late", "input_schema": {}, "defer_loading": True}])
-    assert (agent.gateway.outcome.miss, agent.gateway.rewrites) == ("", [])
+    assert (agent.gateway.outcome.cached.miss, agent.gateway.rewrites) == ("", [])
     assert b'"late"' in upstream.last.raw
