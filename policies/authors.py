@@ -22,6 +22,19 @@ _MOVING_CONTEXT = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
 _COMPACTION = ("CONTEXT CHECKPOINT COMPACTION", "create a detailed summary of the conversation")
 _AGENT_CONTEXT = ("# AGENTS.md instructions", "<environment_context>", "<user_instructions>")
 
+LISTED_CALLS = "Calling tools:\n"  # smolagents ends the model's message with this and a list
+_OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(?:Observation|Error):\n")
+# These two need no call before them to be known. A reply that could not be parsed has none.
+_CODE_OUTPUT = re.compile(r"Observation:\nExecution logs:\n.*Last output from code snippet:\n[^\n]*", re.DOTALL)
+_RETRY = "If you have retried several times, try a completely different approach.\n"
+# smolagents joins what follows an observation to it, in the same part.
+_JOINED_REQUEST = re.compile(r"\n(?:New task:\n|Based on the above, please provide|Now write your updated facts)")
+
+_RESULT_HEADER = re.compile(r"\[[a-z]+_\w+(?: .*?)?\] Result:(?:\n|\Z)", re.DOTALL)  # Cline's
+_DETAILS, _DETAILS_END = "<environment_details>", "</environment_details>"
+_BESIDE_RESULT = re.compile(rf"\s*(?:{_DETAILS}|# (?:TODO LIST|task_progress) |Tool \[\w+\] was not executed)")
+_PERSONS_WORDS = re.compile(r"<(?:feedback|answer|user_message|task)>|The user denied this operation")
+
 
 def is_tool_output(text: str) -> bool:
     for opening, ending in _WRAPPERS:
@@ -30,6 +43,48 @@ def is_tool_output(text: str) -> bool:
             several = _OPENING_TAG.search(text, opened.end()) is not None
             return not (several and _WORDS_BETWEEN.search(text))
     return False
+
+
+def lists_calls(item: Item) -> bool:
+    return item.kind is Kind.ASSISTANT and item.text.endswith("}]") and LISTED_CALLS in item.text
+
+
+def mark_results(parts: Sequence[Item], after_calls: bool) -> None:
+    """Finds the tool output among the parts of a message from smolagents or Cline.
+
+    A part that holds any of a person's words stays a person's. Stored conversations know all these parts as a user's,
+    so they keep that key.
+    """
+    if any(part.kind is not Kind.USER for part in parts):
+        return
+    for part in _observation(parts, after_calls) or _headed_results(parts):
+        part.kind, part.keyed_as = Kind.RESULT, Kind.USER
+
+
+def _observation(parts: Sequence[Item], after_calls: bool) -> Sequence[Item]:
+    """Screenshots come first. Whatever comes after the text belongs to a new task."""
+    at = next((at for at, part in enumerate(parts) if not part.images), None)
+    if at is None or not _OBSERVATION.match(text := parts[at].text) or _JOINED_REQUEST.search(text):
+        return ()
+    return parts[: at + 1] if after_calls or text.endswith(_RETRY) or _CODE_OUTPUT.fullmatch(text) else ()
+
+
+def _headed_results(parts: Sequence[Item]) -> list[Item]:
+    """A header and its body are one part or two. Screenshots and the agent's own reminders follow them."""
+    has_details = any(part.text.endswith(_DETAILS_END) for part in parts)
+    results: list[Item] = []
+    at, follows = 0, False
+    while at < len(parts):
+        text = parts[at].text
+        header = _RESULT_HEADER.match(text)
+        alone = header is not None and header.end() == len(text)
+        group = parts[at : at + 1 + alone]
+        opens = len(group) == 2 or (header is not None and has_details)
+        follows = opens or (follows and bool(parts[at].images or _BESIDE_RESULT.match(text)))
+        follows = follows and not any(_PERSONS_WORDS.search(part.text) for part in group)
+        results += group if follows else ()
+        at += len(group)
+    return results
 
 
 def is_transient(text: str) -> bool:
@@ -54,4 +109,6 @@ def request_of(items: Sequence[Item], turn: Turn) -> Item:
     """The message that says what the user wants: agents put their own context before it."""
     said = [item for item in items[turn.first : turn.reply] if item.kind is Kind.USER and item.text]
     own = [item for item in said if not is_agent_context(item.text) and not item.text.startswith("<system-")]
+    if any(item.text.startswith(_DETAILS) for item in own):
+        own = [item for item in own if _PERSONS_WORDS.search(item.text)]
     return (own or said or [items[turn.first]])[-1]

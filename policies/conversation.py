@@ -77,11 +77,12 @@ class Item:
     signed: bool = False  # thinking that is valid only behind the prefix it was made with
     pinned: bool = False  # holds something that the provider acts on
     has_breakpoint: bool = False  # carries a cache breakpoint of the client's
+    keyed_as: Kind | None = None  # the kind under which stored conversations know it, if that is another
     link: tuple[bytes, bytes] = (b"", b"")  # the hash of the history in which it was last seen, before and after it
 
     @lazy
     def key(self) -> bytes:
-        return digest(self.kind, self.text, self.call_id, self.name, self.opaque)
+        return digest(self.keyed_as or self.kind, self.text, self.call_id, self.name, self.opaque)
 
     @lazy
     def readable(self) -> str:
@@ -172,7 +173,8 @@ class Conversation:
     def length(self) -> int:
         """How many items are sure to recur. Some clients move a message behind the newest results each time."""
         tail = range(self.reply_end, len(self.items))
-        return next((at + 1 for at in reversed(tail) if self.items[at].kind is Kind.RESULT), len(self.items))
+        results = (at for at in reversed(tail) if self.items[at].kind is Kind.RESULT and not self.items[at].keyed_as)
+        return next(results, len(self.items) - 1) + 1
 
     @lazy
     def new_turn(self) -> bool:

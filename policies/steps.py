@@ -47,7 +47,8 @@ def call_of(items: Sequence[Item], result: int) -> Item | None:
     wanted = items[result].call_id
     for at in reversed(range(result)):
         item = items[at]
-        if item.kind in (Kind.USER, Kind.SYSTEM):
+        # What a person says on approving a call comes before its result, in the same message.
+        if item.kind is Kind.SYSTEM or (item.kind is Kind.USER and not items[result].keyed_as):
             break
         if item.kind is (Kind.CALL if wanted else Kind.ASSISTANT) and item.call_id == wanted:
             return item

@@ -9,7 +9,7 @@ from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document, Element, Elements
 from trimtab.adapters.dialects.jsontext import Encoded, Json, fits
-from trimtab.policies.authors import asks_for_summary, is_transient
+from trimtab.policies.authors import asks_for_summary, is_transient, lists_calls, mark_results
 from trimtab.policies.conversation import IMAGE_TOKENS, Conversation, CountTokens, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
 
@@ -76,8 +76,8 @@ class BodyReader:
     def __init__(self, dialect: Dialect, count: CountTokens) -> None:
         self._dialect, self._count = dialect, count
         self._prefixes = Prefixes()
-        self._young: dict[bytes, Element] = {}
-        self._old: dict[bytes, Element] = {}
+        self._young: dict[tuple[bytes, bool], Element] = {}
+        self._old: dict[tuple[bytes, bool], Element] = {}
         self._young_bytes = 0
 
     def read(self, body: bytes, compacting: bool = False) -> Document:
@@ -141,26 +141,27 @@ class BodyReader:
         elements = known.elements.first(known.count) if known else Elements()
         is_string = history.startswith(b'"')
         for raw in [_message(b"user", history)] if is_string else jsontext.split_array(history):
-            elements.append(self._element(raw))
+            elements.append(self._element(raw, bool(elements.items) and lists_calls(elements.items[-1])))
         if place >= 0 and not is_string:
             self._prefixes.keep(body, place + 1, place + len(history) + len(body) - len(rest), elements, known)
         return fields, elements
 
-    def _element(self, raw: bytes) -> Element:
-        element = self._young.get(raw)
+    def _element(self, raw: bytes, after_calls: bool = False) -> Element:
+        element = self._young.get((raw, after_calls))
         if element is None:
-            element = self._old.pop(raw, None) or self._parse(raw)
-            self._young[element.raw] = element
+            element = self._old.pop((raw, after_calls), None) or self._parse(raw, after_calls)
+            self._young[element.raw, after_calls] = element
             self._young_bytes += len(raw) + ELEMENT_OVERHEAD_BYTES
         return element
 
-    def _parse(self, raw: bytes) -> Element:
+    def _parse(self, raw: bytes, after_calls: bool) -> Element:
         message = jsontext.loads(raw)
         if not fits(message, self._dialect.message_shape):
             raise ValueError("a message does not have this format's shape")
         if self._dialect.declares_tools(message):
             return Element(raw, tools=jsontext.dumps(message.get("tools")))
         pieces = self._dialect.split(message)
+        mark_results([item for item, _ in pieces], after_calls)
         breakpoints: list[Json] = []
         for item, single in pieces:
             item.tokens += self._count(item.text) + IMAGE_TOKENS * item.images + FRAMING_TOKENS
