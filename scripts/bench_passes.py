@@ -10,6 +10,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 from trimtab.policies.conversation import estimate_tokens
 from trimtab.policies.reduction import PASSES, ReductionOptions, reduce_output
@@ -67,6 +68,11 @@ TEXTS: dict[str, Callable[[int], str]] = {
     "open tags": repeated("<a ", "<html>"),
     "open comments": repeated("<!--", "<html>"),
     "stray end tags": lambda size: "<html>" + "<b>" * (size // 7) + "</i>" * (size // 7),
+    "many pages": repeated("<html><body>text</body></html>\n"),
+    "unlike lines": numbered(lambda n: f"{n:020b}\n".replace("0", "a ").replace("1", "1 ")),
+    "unlike items": numbered(lambda n: f'{{"key{n}":1}},', "[", "1]"),
+    "open tool tags": repeated("<a_b><c>"),
+    "git words": repeated("git "),
     "reading words": repeated("type cat> show "),
 }
 
@@ -79,9 +85,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def timings(text: str) -> dict[str, float]:
-    draft = Draft(text, Purpose.OTHER, EVERYTHING, "1:abcd")
-    taken = {each.name: seconds(lambda run=each.run: run(draft)) for each in PASSES}
+    draft = Draft(text, Purpose.OTHER, "1:abcd")
+    taken = {each.name: seconds(partial(each.run, draft, getattr(EVERYTHING, each.name))) for each in PASSES}
     taken["reading the call"] = seconds(lambda: purpose_of(ToolOutput("", "shell", text)))
+    taken["reading a written call"] = seconds(lambda: purpose_of(ToolOutput("", "", text)))
     output = ToolOutput(text, "shell", "make")
     return taken | {"all": seconds(lambda: reduce_output(output, EVERYTHING, estimate_tokens, "1:abcd"))}
 

@@ -4,7 +4,15 @@ from collections import Counter
 from typing import TypeGuard
 
 from trimtab.policies.reduction.draft import Draft, LosslessOptions
-from trimtab.policies.reduction.json_tree import Object, Value, children, rewrite_documents, with_children, write
+from trimtab.policies.reduction.json_tree import (
+    Object,
+    Value,
+    children,
+    rewrite_documents,
+    with_children,
+    with_spacing_note,
+    write,
+)
 from trimtab.policies.reduction.purpose import Purpose
 
 # A table names its author and its real shape, or the model would write code against columns and rows.
@@ -17,15 +25,22 @@ class JsonOptions(LosslessOptions):
 
 
 def compact_json(draft: Draft, options: JsonOptions) -> str:
-    tables = options.tables
+    silent = False  # whether a document has changed in a way that does not show
 
     def compact(start: int, end: int, value: Value) -> str | None:
-        written = write(_tabulate(value) if tables and draft.text.find(_TABLE_KEYS[0], start, end) < 0 else value)
+        nonlocal silent
+        tabulates = options.tables and draft.text.find(_TABLE_KEYS[0], start, end) < 0
+        written = write(_tabulate(value) if tabulates else value)
         # Without its call this may be a settings file, but hardly if it is made of records.
-        return None if draft.purpose is Purpose.UNKNOWN and _TABLE_KEYS[0] not in written else written
+        if draft.purpose is Purpose.UNKNOWN and _TABLE_KEYS[0] not in written:
+            return None
+        silent |= len(write(value)) < end - start and not (tabulates and written.startswith("{" + _TABLE_KEYS[0]))
+        return written
 
     text = rewrite_documents(draft.text, compact)
-    return draft.text if text == draft.text or draft.quotes_files() else text
+    if text == draft.text or draft.keeps_spelling():
+        return draft.text
+    return with_spacing_note(text) if silent else text
 
 
 def _tabulate(value: Value) -> Value:

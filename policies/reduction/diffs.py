@@ -7,6 +7,7 @@ from trimtab.policies.reduction.content import is_diff
 from trimtab.policies.reduction.draft import Draft, ShorteningOptions, fair_share
 
 _HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
+_HEADER_LINES = 8
 
 
 @dataclass(slots=True)
@@ -35,6 +36,13 @@ def shorten_diff(draft: Draft, options: ShorteningOptions) -> str:
                 at += 1
             kept[at : hunk.end] = [False] * (hunk.end - at)
     return draft.keep_lines(lines, kept, "diff lines")
+
+
+def diff_span(lines: list[str]) -> range:
+    """From the first file's header to the last hunk. All the lines, for a diff in a form that is not read here."""
+    files = _hunks_by_file(lines)
+    span = range(max(files[0][0].start - _HEADER_LINES, 0), files[-1][-1].end) if files else range(0)
+    return range(len(lines)) if is_diff("\n".join(lines[: span.start] + lines[span.stop :])) else span
 
 
 def _hunks_by_file(lines: list[str]) -> list[list[_Hunk]]:

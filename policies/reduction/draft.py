@@ -40,6 +40,10 @@ class Draft:
         """Whether an edit may be built from these lines, so that each must stay as it is."""
         return self.purpose is Purpose.SEARCH or is_diff(self.text) or is_source(self.text)
 
+    def keeps_spelling(self) -> bool:
+        """Whether colours, spacing and escapes may be what the agent is looking at."""
+        return self.purpose is Purpose.EXACT or self.quotes_files()
+
     def marker(self, what: str, first: int, last: int) -> str:
         """The notice for something left out of the lines `first` to `last`, counted from 0."""
         if self.same_lines:

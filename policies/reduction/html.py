@@ -11,8 +11,15 @@ from trimtab.policies.reduction.purpose import Purpose
 
 # Only a whole page counts. Angle brackets alone may be generics, JSX or XML.
 _PAGE = re.compile(r"(?:^|<output>)[ \t\ufeff]{0,16}(<!doctype html|<html[\s>])", re.I | re.MULTILINE)
-_PAGE_END = ("</html>", "</HTML>")
-_WRAPPER_END = re.compile(r"\n?</output>|\n```|\n\(?(?:Command|Process) exited|\nExit code")
+# What hides or swallows all that follows until it is closed, and what starts or ends a page.
+_LANDMARK = re.compile(r"<(!--|(?:script|style|svg|template|textarea|title|html|body|/body|/html)(?=[\s>]))", re.I)
+_CLOSERS = {
+    "!--": re.compile("-->"),
+    **{tag: re.compile(f"</{tag}", re.I) for tag in ("script", "style", "svg", "template", "textarea", "title")},
+}
+_ROOTS = (re.compile(r"<!doctype html", re.I), re.compile(r"<html[\s>]", re.I))
+_PAGE_END = re.compile(r"</html>(?=[ \t\r]*+(?:\n|\Z|<))", re.I)
+_CUT_BY_CLIENT = re.compile(r"(?:\.\.\.|…|\[)[\w ,]{0,40}truncated|\d (?:characters|lines) (?:elided|omitted)", re.I)
 _REACH = 4_000  # for the headers of a client and of HTTP
 _FEED_CHARS, _MAX_DEPTH = 8_000, 500
 _HIDDEN = {"script", "style", "svg", "template"}
@@ -29,31 +36,60 @@ _SIGNS = {"td": " | ", "th": " | ", "sup": "^", "button": " ", "label": " "}
 def html_to_text(draft: Draft, options: OmittingOptions) -> str:
     text = draft.text
     page = _PAGE.search(text, 0, _REACH) if "<" in text else None
-    if not page or draft.purpose is Purpose.SEARCH or is_diff(text) or _is_embedded(text[: page.start(1)]):
+    if not page or draft.purpose in (Purpose.SEARCH, Purpose.EXACT) or is_diff(text):
         return text
-    start, end = page.start(1), _end_of_page(text, page.start(1))
-    reader = _Reader()
-    parser = etree.HTMLParser(target=reader, huge_tree=True)  # type: ignore[call-overload]
-    for at in range(start, end, _FEED_CHARS):
-        parser.feed(text[at : min(at + _FEED_CHARS, end)].encode(errors="replace").decode())
-        if reader.depth > _MAX_DEPTH:
-            return text  # the parser searches all open elements for each stray end tag
-    if not (readable := parser.close()):
-        return text  # a page that is all script is fetched for its script
-    notice = draft.marker("the HTML markup, scripts and styles", text.count("\n", 0, start), text.count("\n", 0, end))
-    return f"{text[:start]}{readable}\n{notice}{text[end:]}"
+    if _is_embedded(text[: page.start(1)]):
+        return text
+    pieces, copied, line = [], 0, 0
+    while page and (end := _end_of_page(text, start := page.start(1))):
+        if readable := _readable(text[start:end]):  # a page that is all script is fetched for its script
+            first = line + text.count("\n", copied, start)
+            line = first + text.count("\n", start, end)
+            pieces += [
+                text[copied:start],
+                readable,
+                "\n",
+                draft.marker("the HTML markup, scripts and styles", first, line),
+            ]
+            copied = end
+        page = _PAGE.search(text, end)
+    return "".join([*pieces, text[copied:]])
 
 
 def _is_embedded(before: str) -> bool:
     return is_source(before) or before.rstrip().endswith(('"""', "'''", "= `", "(", "?>", "%}"))
 
 
-def _end_of_page(text: str, start: int) -> int:
-    closing = max(text.rfind(tag, start) for tag in _PAGE_END)
-    if closing >= 0:
-        return closing + len(_PAGE_END[0])
-    wrapper = _WRAPPER_END.search(text, max(start, len(text) - 200))
-    return wrapper.start() if wrapper else len(text)
+def _end_of_page(text: str, start: int) -> int | None:
+    """None for a page that was cut: where it stops and other output begins cannot be told."""
+    seen: list[str] = []
+    at = start
+    while landmark := _LANDMARK.search(text, at):
+        name, at = landmark[1].lower(), landmark.end()
+        if name in _CLOSERS:
+            if not (closer := _CLOSERS[name].search(text, at)):
+                return None
+            at = closer.end()
+        elif name != "/html":
+            seen.append(name)
+        else:
+            end = _PAGE_END.match(text, landmark.start())
+            whole = seen in (["html", "body", "/body"], ["body", "/body"], ["html"])
+            # A page that was cut runs on into the next.
+            if not end or not whole or any(len(root.findall(text, start, at)) > 1 for root in _ROOTS):
+                return None
+            return None if _CUT_BY_CLIENT.search(text, start, at) else end.end()
+    return None
+
+
+def _readable(page: str) -> str:
+    reader = _Reader()
+    parser = etree.HTMLParser(target=reader, huge_tree=True)  # type: ignore[call-overload]
+    for at in range(0, len(page), _FEED_CHARS):
+        parser.feed(page[at : at + _FEED_CHARS].encode(errors="replace").decode())
+        if reader.depth > _MAX_DEPTH:
+            return ""  # the parser searches all open elements for each stray end tag
+    return str(parser.close())
 
 
 class _Reader:

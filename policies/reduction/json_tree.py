@@ -14,6 +14,7 @@ class Object:
 
 Value: TypeAlias = "str | list[Value] | Object"  # a scalar is the text that spelled it
 
+_SPACING_NOTE = "\n[trimtab removed the spacing from the JSON in this copy]"
 _MAX_DEPTH = 64
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _SPACE = r"[ \t\r\n]*+"
@@ -54,6 +55,11 @@ def rewrite_documents(text: str, rewrite: Callable[[int, int, Value], str | None
             pieces += [text[at:start], written]
             at = end
     return "".join([*pieces, text[at:]]) if pieces else text
+
+
+def with_spacing_note(text: str) -> str:
+    """The spacing may be what the agent is checking, so it never goes without a word."""
+    return text if text.endswith(_SPACING_NOTE) else text.removesuffix("\n") + _SPACING_NOTE
 
 
 def children(value: Value) -> list[Value]:

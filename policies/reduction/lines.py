@@ -32,7 +32,7 @@ def fold_repeats(draft: Draft, options: RepeatOptions) -> str:
             folded += [line, f"{_RUN_NOTE}{count} times in a row]"]
         else:
             folded += [line] * count
-    return draft.text if len(folded) == len(lines) or draft.quotes_files() else "\n".join(folded)
+    return draft.text if len(folded) == len(lines) or draft.keeps_spelling() else "\n".join(folded)
 
 
 def unpad_line_numbers(draft: Draft, options: LineNumberOptions) -> str:

@@ -16,6 +16,7 @@ _LEVELS = 4
 _MIN_ESCAPES = 6
 _MOST_STRINGS = 4  # a document with more such strings is data, and not a wrapper
 _FENCE = "```"
+_NOTE = "\n[trimtab unescaped the JSON strings between backticks, and removed the spacing around them, in this copy]"
 
 # How Python prints the text of an MCP result.
 _CONTENT_OPENING = "TextContent(type='text', text="
@@ -29,12 +30,15 @@ _HALF_CHARACTER = re.compile(r"[\ud800-\udfff\0]")
 def unwrap(draft: Draft, options: LosslessOptions) -> str:
     if "\\" not in draft.text:
         return draft.text
-    if draft.purpose is Purpose.SEARCH:
-        # Anything but a client's own wrapper is a line of a file.
-        is_wrapped = '"chunk_id"' in draft.text[:400] or _CONTENT_OPENING in draft.text[:200]
+    is_wrapped = '"chunk_id"' in draft.text[:400] or _CONTENT_OPENING in draft.text[:200]
+    if draft.purpose in (Purpose.SEARCH, Purpose.EXACT):
+        # Anything but a client's own wrapper is what the agent asked to see.
         return _unwrap(draft.text, 1) if is_wrapped else draft.text
     text = _unwrap(draft.text, _LEVELS)
-    return draft.text if text is draft.text or draft.quotes_files() else text
+    if text is draft.text or draft.quotes_files():
+        return draft.text
+    # What a program printed as JSON must not seem to have been printed otherwise.
+    return text if is_wrapped or '"exit_code"' in draft.text[:400] + draft.text[-400:] else text + _NOTE
 
 
 def _unwrap(text: str, levels: int) -> str:

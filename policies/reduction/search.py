@@ -6,12 +6,14 @@ from itertools import groupby
 
 from pydantic import Field
 
-from trimtab.policies.reduction.content import tells_of_error
+from trimtab.policies.reduction.content import is_diff, tells_of_error
 from trimtab.policies.reduction.draft import Draft, LosslessOptions, ShorteningOptions, fair_share
+from trimtab.policies.reduction.outliers import among_lines
 from trimtab.policies.reduction.purpose import Purpose
 
 _HINT = re.compile(r":\d{1,9}:")
-_MATCH = re.compile(r"((?:[A-Za-z]:)?[^\s:]{1,300}+):\d{1,9}:")
+# A sign before the path makes it a line of a diff.
+_MATCH = re.compile(r"(?![-+<>])((?:[A-Za-z]:)?[^\s:]{1,300}+):\d{1,9}:")
 _PATH = re.compile(r"[/\\][^/\\]*[A-Za-z]|\.[A-Za-z]")
 _CONTEXT = re.compile(r"-(?=\d{1,9}-)")
 _HEADING = re.compile(r" \(\d+ lines\):$")
@@ -26,7 +28,7 @@ class SearchPathOptions(LosslessOptions):
 
 def group_by_path(draft: Draft, options: SearchPathOptions) -> str:
     """Neighbouring lines of one file go under a heading, so that its path is written once, and whole."""
-    if not _HINT.search(draft.text):
+    if not _HINT.search(draft.text) or draft.purpose is Purpose.EXACT or is_diff(draft.text):
         return draft.text
     lines = draft.text.split("\n")
     if " lines):" in draft.text and any(map(_HEADING.search, lines)):
@@ -44,7 +46,7 @@ def group_by_path(draft: Draft, options: SearchPathOptions) -> str:
 
 def is_search(draft: Draft) -> bool:
     """Compilers write their errors in the same form, and those are not to be thinned out."""
-    if not _HINT.search(draft.text):
+    if not _HINT.search(draft.text) or is_diff(draft.text):
         return False
     lines = draft.text.split("\n")
     found = [line for line, path in zip(lines, _paths(lines), strict=True) if path]
@@ -54,7 +56,7 @@ def is_search(draft: Draft) -> bool:
 
 
 def shorten_search(draft: Draft, options: ShorteningOptions) -> str:
-    """Each file keeps its first lines, since which files match says more than one file's hundredth match."""
+    """Each file keeps its first lines, since which files match says more than a hundredth match. Odd lines stay."""
     if not is_search(draft):
         return draft.text
     lines = draft.text.split("\n")
@@ -62,6 +64,7 @@ def shorten_search(draft: Draft, options: ShorteningOptions) -> str:
     sizes: defaultdict[str, int] = defaultdict(int)
     for path, line in zip(paths, lines, strict=True):
         sizes[path] += len(line) - len(path) if path else 0
+    odd = among_lines(line[len(path) :].lstrip(":-0123456789") for path, line in zip(paths, lines, strict=True)).odd
     budget = options.keep_chars
     share, spent = fair_share(sizes.values(), budget), 0
     used: Counter[str] = Counter()
@@ -69,8 +72,8 @@ def shorten_search(draft: Draft, options: ShorteningOptions) -> str:
     shown, gone = [], []
     for at, (path, line) in enumerate(zip(paths, lines, strict=True)):
         fits = used[path] <= share and spent < 2 * budget and len(line) < budget
-        if not path or fits or (draft.purpose is not Purpose.SEARCH and tells_of_error(line)):
-            spent += len(line) - (len(path) if used[path] else 0)
+        if not path or fits or at in odd or (draft.purpose is not Purpose.SEARCH and tells_of_error(line)):
+            spent += min(len(line), budget) - (len(path) if used[path] else 0)
             used[path] += len(line) - len(path)
             shown.append(line)
         else:

@@ -3,13 +3,14 @@
 import re
 from itertools import pairwise
 
+from trimtab.policies.reduction.content import without_colours
 from trimtab.policies.reduction.draft import Draft, LosslessOptions, chunks
 
-# Colours, erasing a line, and showing or hiding the cursor.
-_CODES = re.compile(r"\x1b(?:\[[0-9;:]{0,64}m|\[[012]?K|\[\?25[hl]|\(B)")
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G")
-_COLOURED_HUNK = re.compile(r"m@@ -\d+(?:,\d+)? \+\d")
-_COLOURED_SIGN = re.compile(r"\n\x1b\[3[12]m[-+]")
+# One side of a comparison, as test runners and headless diffs print it.
+_SIDE = re.compile(
+    r"^(?:E |>)?[ \t]*+(?:([-<]|expected:|want:|left:)|[+>]|actual:|received:|got:|right:)(.*)", re.I | re.MULTILINE
+)
 _BARE_RETURN = re.compile(r"\r[^\r\n]")
 _PROGRESS = re.compile(r"\d ?%|(?<![\d/])\d+ ?/ ?\d+(?![\d/])|[⠀-⣿▀-▟━]|\d ?[kKMG]i?B")
 _RECORD = re.compile(r"[,;\t]\S")
@@ -20,13 +21,20 @@ _MAX_FRAME_CHARS = 500
 def clean_terminal(draft: Draft, options: LosslessOptions) -> str:
     if "\x1b" not in draft.text and "\r" not in draft.text:
         return draft.text
-    if "\x1b[" in draft.text and _COLOURED_HUNK.search(draft.text) and not _COLOURED_SIGN.search(draft.text):
-        return draft.text  # a diff by words has nothing but colour to tell old from new
-    return "".join(map(_clean, chunks(draft.text)))
+    if draft.keeps_spelling():
+        return draft.text  # a file's own escapes and returns cannot be told from those of the program that shows it
+    text = "".join(map(_clean, chunks(draft.text)))
+    return draft.text if text == draft.text or _compares_equal_lines(text) else text
+
+
+def _compares_equal_lines(text: str) -> bool:
+    """If so, the difference was in what has been removed."""
+    sides = [(bool(old), line.strip()) for chunk in chunks(text) for old, line in _SIDE.findall(chunk) if line.strip()]
+    return not {line for old, line in sides if old}.isdisjoint(line for old, line in sides if not old)
 
 
 def _clean(text: str) -> str:
-    text = _CODES.sub("", _TO_LINE_START.sub("\r", text))
+    text = without_colours(_TO_LINE_START.sub("\r", text))
     if not _BARE_RETURN.search(text):
         return text
     return "\n".join(_last_frames(line) if "\r" in line else line for line in text.split("\n"))
@@ -34,6 +42,8 @@ def _clean(text: str) -> str:
 
 def _last_frames(line: str) -> str:
     """Some files end their lines with a bare return, so a frame goes only if the next is the same meter, moved on."""
+    if line.startswith(("-", "+", "<", ">")):
+        return line  # perhaps one side of a comparison, whose sign would go with the first frame
     body = line.rstrip("\r")
     frames = [frame for frame in body.split("\r") if frame.strip()]
     meters = pairwise([*map(_meter, frames), None])

@@ -8,6 +8,7 @@ from trimtab.policies.conversation import estimate_tokens
 from trimtab.policies.reduction import PASSES, ReductionOptions, reduce_output
 from trimtab.policies.reduction.purpose import ToolOutput
 
+SPACING_NOTE = "\n[trimtab removed the spacing from the JSON in this copy]"
 REF = "7:0a1b"
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.policies.reduction.reducing import only, reduced, seeded, shown
+from tests.policies.reduction.reducing import SPACING_NOTE, only, reduced, seeded, shown
 from trimtab.policies.reduction import ReductionOptions
 
 keys = st.sampled_from(["identifier", "display_name", "a.b", "", "rows", "trimtab", 'é"\\', "created_at_time"])
@@ -54,7 +54,7 @@ def expand(value):
 @given(collections, st.sampled_from([None, 2, "\t"]), st.booleans())
 def test_json_round_trip(value, indent, ascii_only):
     text = shown(json.dumps(value, indent=indent, ensure_ascii=ascii_only), only("compact_json"))
-    assert json.dumps(expand(json.loads(text))) == json.dumps(value)
+    assert json.dumps(expand(json.loads(text.removesuffix(SPACING_NOTE)))) == json.dumps(value)
 
 
 def test_like_objects_become_a_table():
@@ -67,7 +67,7 @@ def test_like_objects_become_a_table():
 def test_values_keep_their_spelling():
     spellings = ["1.10", "1E+3", "-0", "123456789012345678901234567890", r'"\u00e9\/  é"', r'"\ud83d"', "1e999"]
     text = "{\n" + ",\n".join(f'        "same": {spelling}' for spelling in spellings) + "\n}"
-    assert shown(text) == "{" + ",".join(f'"same":{spelling}' for spelling in spellings) + "}"
+    assert shown(text) == "{" + ",".join(f'"same":{spelling}' for spelling in spellings) + "}" + SPACING_NOTE
 
 
 @pytest.mark.parametrize("ending", ["1,\n}", "1", "NaN\n}", "01\n}", '"open\n}', "1\n};", "1\n]", "[" * 5_000])
@@ -86,7 +86,8 @@ def test_what_is_not_json_is_left(ending):
 )
 def test_json_is_found_inside_wrappers(wrapper):
     value = {f"key{n}": [n] for n in range(12)}
-    assert shown(wrapper % json.dumps(value, indent=2)) == wrapper % json.dumps(value, separators=(",", ":"))
+    compact = wrapper % json.dumps(value, separators=(",", ":"))
+    assert shown(wrapper % json.dumps(value, indent=2)) == compact.removesuffix("\n") + SPACING_NOTE
 
 
 def rewrap(text, literal):
