@@ -28,7 +28,7 @@ WORTH_MOVING_CHARACTERS = 500
 ATTRIBUTION, ATTRIBUTION_HOST = "x-anthropic-billing-header:", "api.anthropic.com"
 
 MOVED_HEADING = "# From the opening of these instructions"
-CLOSING_HEADING = "[closing note: current lines of the system prompt, in place of any earlier note]"
+CLOSING_HEADING = "[closing note: current lines of the system prompt{}]"
 LONGEST_LINE = 400
 
 _FENCES = ("```", "~~~")
@@ -137,7 +137,7 @@ def _stabilize_system(texts: tuple[str, ...], known: Head, notes: NoteRules) -> 
         f"{number}. {lines[at]}" + (f" (in the section: {headings[at]})" if headings[at] else "")
         for number, at in enumerate(closing, 1)
     )
-    note = "\n".join([CLOSING_HEADING, *numbered])
+    note = "\n".join([CLOSING_HEADING.format(", in place of any earlier note" * notes.bound), *numbered])
     shared = digest(*(line for line in sent if line is not None and not line.startswith(ATTRIBUTION)))
     return StableHead(
         head,

@@ -68,10 +68,6 @@ class Reply(ABC):
     def output(self) -> list[Json]:
         """What the model wrote in this round, as it would stand in a request."""
 
-    def withholds(self, message: Json) -> bool:
-        """Whether this part of the round's output was kept from the client, though it is no call."""
-        return False
-
     @abstractmethod
     def closing_events(self) -> bytes:
         """The end of the stream, where it was held back."""

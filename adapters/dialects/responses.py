@@ -208,6 +208,7 @@ class ResponsesReply(Reply):
         self._shown: list[Json] = []
         self._items: dict[Any, Json] = {}
         self._response: Json = {}
+        self._thought: list[Json] = []  # the latest events of a reasoning item, until it is known what follows it
         super().__init__(calls)
 
     def next_round(self) -> None:
@@ -217,7 +218,7 @@ class ResponsesReply(Reply):
         self._numbering.numbers = {}
         self._held: dict[Any, list[Json]] = {}
         self._ending: Json = {}
-        self._thought: Json | None = None  # the event that ends a reasoning item, until it is known what follows
+        self._thought = []
 
     def feed(self, event: Event) -> bytes:
         value = event.json()
@@ -248,15 +249,17 @@ class ResponsesReply(Reply):
     def _feed_item(self, event: Event, value: Json, calls: CallFilter) -> bytes:
         item = value.get("item")
         index = value.get("output_index", item.get("id") or item.get("call_id") if item else value.get("item_id"))
-        done = value["type"] == "response.output_item.done"
+        done = _is_done(value)
         if item and done:
             self._items[index if index is not None else len(self._items)] = item
         if item and item.get("type") in tuple(CALL_FIELDS) and calls.holds(item.get("name")):
             self._held.setdefault(index, [])
         if index not in self._held:
-            earlier = self._release_thought() if item else b""
-            if item and done and item.get("type") == "reasoning" and calls.declared:
-                self._thought = value
+            thinks = item is not None and item.get("type") == "reasoning" and calls.declared
+            ends_thought = thinks and done and not any(_is_done(event) for event in self._thought)
+            earlier = self._release_thought() if index is not None and not ends_thought else b""
+            if thinks:
+                self._thought.append(value)
                 return earlier
             return earlier + self._emit(value, event)
         self._held[index].append(value)
@@ -275,8 +278,8 @@ class ResponsesReply(Reply):
         return self._release_thought() + b"".join(map(self._emit, events))
 
     def _release_thought(self) -> bytes:
-        event, self._thought = self._thought, None
-        return self._emit(event) if event else b""
+        events, self._thought = self._thought, []
+        return b"".join(map(self._emit, events))
 
     def _led_to_hidden(self) -> Json | None:
         """Reasoning that only hidden calls follow. A client that kept it could not go on without the gateway."""
@@ -285,9 +288,6 @@ class ResponsesReply(Reply):
         last = visible[-1] if visible and visible[-1] is not output[-1] else {}
         goes_on = not any(item.get("type") in tuple(CALL_FIELDS) for item in visible)
         return last if last.get("type") == "reasoning" and goes_on else None
-
-    def withholds(self, message: Json) -> bool:
-        return message is self._led_to_hidden()
 
     def _emit(self, value: Json, original: Event | None = None) -> bytes:
         numbers = {"output_index": self._numbering.of(value["output_index"])} if "output_index" in value else {}
@@ -346,7 +346,9 @@ class ResponsesReply(Reply):
         )
 
     def _shown_so_far(self) -> list[Json]:
-        withheld = self._led_to_hidden()
+        # The SDKs fail on an item that began, with a streamed summary, and is then missing from the end.
+        begun = bool(self._thought) and _is_done(self._thought[0])
+        withheld = None if begun else self._led_to_hidden()
         return [*self._shown, *(item for item in self.output() if not self._is_hidden(item) and item is not withheld)]
 
     def _for_client(self) -> Json:
@@ -360,6 +362,10 @@ class ResponsesReply(Reply):
             )
         # A stored response is continued by the id of its last round.
         return response if self._stored or "id" not in self._opening else response | {"id": self._opening["id"]}
+
+
+def _is_done(event: Json) -> bool:
+    return bool(event["type"] == "response.output_item.done")
 
 
 def _identity(item: Json) -> str | None:

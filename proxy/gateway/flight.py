@@ -35,7 +35,6 @@ class Reason(Enum):
     SHRUNK = auto()  # the planned prompt did not fit
     WITHOUT_THINKING = auto()
     ORIGINAL = auto()  # the edits were refused
-    BARE_ORIGINAL = auto()  # and so was asking the provider to drop thinking
     RECALLED = auto()  # a further round, with the answers to recalls
     ORIGINAL_AFTER_RECALL = auto()
 

@@ -53,14 +53,13 @@ class Recalls:
         """The request with which the model goes on after this round, or None if the reply is over."""
         if not reply.altered:
             return None
-        output = [(message, reply.withholds(message)) for message in reply.output()]
-        continuation = await asyncio.to_thread(self._answer_round, output, reply.complete)
+        continuation = await asyncio.to_thread(self._answer_round, reply.output(), reply.complete)
         self._flight.recalls = self._calls
         if continuation:
             reply.next_round()
         return continuation
 
-    def _answer_round(self, output: list[tuple[Json, bool]], can_continue: bool) -> Attempt | None:
+    def _answer_round(self, output: list[Json], can_continue: bool) -> Attempt | None:
         if self._read(output, can_continue):
             return Attempt(self._continuation(), self._plan, Reason.RECALLED)
         if not self._flight.recall_refused:
@@ -71,7 +70,7 @@ class Recalls:
         """Before the client has the end of the reply, so that its next request finds this."""
         outcome, exchange = self._plan.outcome, self._exchange
         note, thinking = outcome.outbound.closing if outcome.keeps_note else None, thinking_print(self._shown)
-        if note and (thinking or any(addition.kind is Kind.REASONING for addition in exchange.rounds)):
+        if note and thinking:
             exchange = replace(exchange, rounds=[note, *exchange.rounds])
         key = fingerprint(self._shown) if self._rounds else thinking
         if key and (exchange.rounds or exchange.beside):
@@ -83,12 +82,11 @@ class Recalls:
         """The model was told that the limit is reached, and recalled again."""
         return self._rounds > self._most_rounds
 
-    def _read(self, output: list[tuple[Json, bool]], can_continue: bool) -> bool:
+    def _read(self, output: list[Json], can_continue: bool) -> bool:
         """Answer the hidden calls of a round. True if the model should now be asked to go on."""
-        split = [(piece, withheld) for message, withheld in output for piece in self._flight.dialect.split(message)]
-        pieces = [piece for piece, _ in split]
+        pieces = [piece for message in output for piece in self._flight.dialect.split(message)]
         hidden = [piece for piece in pieces if self._is_hidden(piece[0])]
-        visible = [item for (item, _), withheld in split if not withheld and not self._is_hidden(item)]
+        visible = [item for item, _ in pieces if not self._is_hidden(item)]
         self._shown += visible
         if not hidden or not can_continue or self._exhausted:
             return False

@@ -5,12 +5,12 @@ import dataclasses
 
 import httpx2
 
+from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import StoredDecision
 from trimtab.policies.decision import Decision
 from trimtab.policies.pipeline import original, paused
 from trimtab.policies.provider import Feature
-from trimtab.policies.worksheet import Inputs
 from trimtab.proxy.gateway.early_errors import look_ahead
 from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
 from trimtab.proxy.gateway.planning import Planner
@@ -39,14 +39,13 @@ class Sender:
 
     async def send(self, flight: Flight, attempt: Attempt) -> httpx2.Response:
         """The response that the client should get, or go on with. `flight.plan` says what was sent for it."""
-        refused: list[Answer] = []
+        refused: Answer | None = None
         while True:
             answer = await self._call(flight, attempt)
-            following = await self._next_attempt(flight, answer, refused)
+            following = await self._next_attempt(flight, answer)
             if following is None:
                 break
-            refused.append(answer)
-            attempt = following
+            refused, attempt = answer, following
         if answer.response.is_success and flight.parsed:
             self._services.accepted_tokens.add(flight.parsed.caller)
         return await self._conclude(flight, answer, refused) if refused else answer.response
@@ -70,15 +69,13 @@ class Sender:
                 return Answer(attempt, response, 400, error)
         return Answer(attempt, response, response.status_code)
 
-    async def _next_attempt(self, flight: Flight, answer: Answer, refused: list[Answer]) -> Attempt | None:
+    async def _next_attempt(self, flight: Flight, answer: Answer) -> Attempt | None:
         """What to send after this answer, or None if it stands."""
         last, status, error = answer.attempt, answer.status, answer.error
         plan, dialect, planned = last.plan, flight.dialect, last.reason is Reason.PLANNED
         if plan is None or status not in (*REFUSALS, TEMPLATE_FAILURE):
             return None
-        # The error about invalid thinking recommends the very field that may have been added.
-        features = set() if dialect.blames_thinking(error) else plan.features - plan.inputs.refused
-        if planned and (feature := dialect.blamed_feature(error, features)):
+        if planned and (feature := _suspected_feature(dialect, plan, answer)):
             flight.note_failure("upstream", f"it refused a request with the gateway's {feature}")
             flight.refused |= {feature}
             return await self._planner.plan(flight)
@@ -87,7 +84,7 @@ class Sender:
         if last.reason is Reason.RECALLED:
             flight.note_failure("upstream", f"it answered {status} to a recall")
             flight.recall_refused = True
-            return await _original(plan, plan.inputs, Reason.ORIGINAL_AFTER_RECALL)
+            return await _original(plan, Reason.ORIGINAL_AFTER_RECALL)
         if dialect.is_overflow(error):
             if planned and (smaller := await self._shrunk(flight, plan)):
                 return smaller
@@ -100,12 +97,7 @@ class Sender:
             return dataclasses.replace(await self._planner.plan(flight), reason=Reason.WITHOUT_THINKING)
         if plan.edited and not plan.outcome.whole and last.reason in (Reason.PLANNED, Reason.WITHOUT_THINKING):
             flight.note_failure("upstream", f"it answered {status} to an edited request")
-            return await _original(plan, plan.inputs, Reason.ORIGINAL)
-        if plan.outcome.outbound.drop_thinking and last.reason in (Reason.PLANNED, Reason.ORIGINAL):
-            # Not every upstream names the field that it does not know.
-            flight.refused |= {Feature.DROP_THINKING}
-            inputs = dataclasses.replace(plan.inputs, refused=plan.inputs.refused | flight.refused)
-            return await _original(_edited_plan(refused) or plan, inputs, Reason.BARE_ORIGINAL)
+            return await _original(plan, Reason.ORIGINAL)
         return None
 
     async def _shrunk(self, flight: Flight, plan: Plan) -> Attempt | None:
@@ -114,26 +106,26 @@ class Sender:
         smaller = attempt.plan and attempt.plan.outcome.sent_tokens < plan.outcome.sent_tokens
         return dataclasses.replace(attempt, reason=Reason.SHRUNK) if smaller else None
 
-    async def _conclude(self, flight: Flight, answer: Answer, refused: list[Answer]) -> httpx2.Response:
-        """Keep what the last attempt has shown about the refused ones, and choose between their answers."""
+    async def _conclude(self, flight: Flight, answer: Answer, refused: Answer) -> httpx2.Response:
+        """Keep what the last attempt has shown about the refused one before it, and choose between their answers."""
         last, taken = answer.attempt, answer.status < 300
-        if (plan := _edited_plan(refused) or refused[-1].attempt.plan) is None:
+        if (plan := refused.attempt.plan) is None:
             return answer.response
-        if taken and last.reason in (Reason.PLANNED, Reason.BARE_ORIGINAL):
-            # Only now is it sure that the fault was not the client's own.
-            for feature in flight.refused:
-                await asyncio.to_thread(self._services.observations.note_refusal, plan.parsed.endpoint, feature)
         match last.reason:
-            case Reason.ORIGINAL | Reason.BARE_ORIGINAL if taken and last.plan and not plan.outcome.whole:
+            case Reason.PLANNED if taken:
+                # Only now is it sure that the fault was not the client's own.
+                for feature in flight.refused:
+                    await asyncio.to_thread(self._services.observations.note_refusal, plan.parsed.endpoint, feature)
+            case Reason.ORIGINAL if taken and last.plan:
                 await self._store(flight, plan, paused(plan.outcome.decision, last.plan.outcome.outbound), plan.stored)
             case Reason.SHRUNK if answer.status in REFUSALS:
                 # The shrunk prompt is no prefix to keep, and the first error starts the client's own compaction.
                 flight.plan = plan
                 if plan.stored and last.plan and last.plan.stored:
                     await self._store(flight, plan, plan.outcome.decision, last.plan.stored)
-                return refused[-1].response
+                return refused.response
             case Reason.ORIGINAL_AFTER_RECALL if not taken:
-                return refused[-1].response
+                return refused.response
         return answer.response
 
     async def _store(self, flight: Flight, plan: Plan, decision: Decision, over: StoredDecision | None) -> None:
@@ -141,13 +133,16 @@ class Sender:
             await asyncio.to_thread(self._services.decisions.save, plan.links, decision, over)
 
 
-def _edited_plan(refused: list[Answer]) -> Plan | None:
-    """The latest that the policies made, before any fall back to the original."""
-    plans = (answer.attempt.plan for answer in reversed(refused))
-    return next((plan for plan in plans if plan and not plan.outcome.whole), None)
+def _suspected_feature(dialect: Dialect, plan: Plan, answer: Answer) -> Feature | None:
+    # The error about invalid thinking recommends the very field that may have been added.
+    if dialect.blames_thinking(answer.error) or dialect.is_overflow(answer.error):
+        return None
+    added = plan.features - plan.inputs.refused
+    # Not every upstream names what it does not know, and the original would need this feature too.
+    unnamed = Feature.DROP_THINKING if Feature.DROP_THINKING in added and answer.status in REFUSALS else None
+    return dialect.blamed_feature(answer.error, added) or unnamed
 
 
-async def _original(plan: Plan, inputs: Inputs, reason: Reason) -> Attempt:
-    decision = None if plan.outcome.whole else plan.outcome.decision
-    outcome = original(plan.conversation, decision, inputs, plan.outcome.cached.direct)
-    return await asyncio.to_thread(dataclasses.replace(plan, inputs=inputs, outcome=outcome).attempt, reason)
+async def _original(plan: Plan, reason: Reason) -> Attempt:
+    outcome = original(plan.conversation, plan.outcome.decision, plan.inputs, plan.outcome.cached.direct)
+    return await asyncio.to_thread(dataclasses.replace(plan, outcome=outcome).attempt, reason)

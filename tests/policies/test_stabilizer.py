@@ -157,16 +157,7 @@ def test_a_model_that_is_not_known_to_take_a_late_message_gets_none(offline, ups
 
 
 def drifting(gateway, upstream, dialect):
-    """With its system prompt in the history, where every model caches it."""
-
-    class Drifting(Agent):
-        def body(self, **fields):
-            body = super().body(**fields)
-            if self.dialect == "responses":
-                body["input"].insert(0, {"role": "developer", "content": body.pop("instructions")})
-            return body
-
-    return Drifting(gateway, upstream, dialect, **BOUND[dialect]).user("Go.")
+    return Agent(gateway, upstream, dialect, **BOUND[dialect]).user("Go.")
 
 
 @pytest.mark.parametrize("dialect", BOUND)
@@ -209,6 +200,7 @@ def test_a_note_joins_a_system_message_of_the_clients_and_holds_across_a_recall(
 
 def test_instructions_that_are_never_cached_are_left_alone_and_cause_no_miss(offline, upstream):
     agent = Agent(offline(), upstream, "responses", **BOUND["responses"]).user("Go.")
+    agent.system_in_history = False
     for request, minute in zip(run(agent, clock(0), clock(1)), range(2), strict=True):
         assert request.body["instructions"] == clock(minute)
     cached = agent.gateway.outcome.cached

@@ -56,14 +56,14 @@ def test_counting_tokens(edited, gateway, upstream, headers):
 
 
 def test_the_fallback_to_the_original_and_the_requests_after_it(edited, upstream):
-    edited.send(error(400, "no such tool allowed"), Say(calls=[("shell", {})], thinking="Hm."))
-    assert not upstream.last.offers_recall and lost_thinking(edited)
+    say = Say(calls=[("shell", {})], thinking="Hm.")
+    upstream.default = lambda request: error(400, "no such tool allowed") if request.offers_recall else say
+    edited.send()
+    assert not upstream.last.offers_recall and b'"signature"' not in upstream.last.raw
     taken = upstream.last
 
     edited.results("ok").send()
     assert upstream.last.extends(taken) and upstream.last.blocks[-3][0] == "thinking"
-    assert upstream.dropped in ([], [2]), "the newest thinking holds"
-    upstream.dropped.clear()
 
 
 def test_a_store_that_is_corrupt_after_a_restart(edited, start, upstream, tmp_path):

@@ -28,6 +28,7 @@ class Agent:
         self.fields = {"model": MODELS[dialect]} | ({"store": False} if dialect == "responses" else {}) | fields
         self.headers = {"authorization": "Bearer sk-test"}
         self.tools = ["shell", "browse"]
+        self.system_in_history = self.fields["model"] == BOUND["responses"]["model"]  # as Codex does
         self.history = []
         self.pending = []
 
@@ -44,6 +45,8 @@ class Agent:
         elif self.dialect == "responses":
             tools = [{"type": "function", **spec, "parameters": SCHEMA} for spec in specs]
             prompt = {"instructions": self.system, "input": list(self.history)}
+            if self.system_in_history:
+                prompt = {"input": [{"role": "developer", "content": self.system}, *self.history]}
         else:
             tools = [spec | {"input_schema": SCHEMA} for spec in specs]
             prompt = {"system": self.system, "messages": list(self.history), "max_tokens": 1_000}

@@ -7,6 +7,7 @@ from tests.support import wire
 from tests.support.agent import BOUND, Agent, output
 from tests.support.upstream import Raw, error
 from tests.support.wire import Say, ToolCall
+from tests.support.wire.parts import named_event
 from trimtab.policies.markers import RECALL_TOOL, marker, refs_in
 from trimtab.policies.recall.tool import COPIED_MARKER, LIMIT_REACHED
 
@@ -225,8 +226,8 @@ def test_recall_returns_images(agent, upstream):
 
 
 def test_signed_thinking_stays_valid_across_a_rewrite_and_a_recall(gateway, upstream):
-    agent = Agent(gateway, upstream, "messages", **BOUND["messages"]).user("Go.")
-    outputs = agent.work(25, thinking="Hmm.")
+    agent = Agent(gateway, upstream, "messages", **BOUND["messages"] | {"model": "claude-mythos-5-1"})
+    outputs = agent.user("Go.").work(25, thinking="Hmm.")
     assert outputs[0] in upstream.last.text, "the turn in progress must keep its thinking"
     agent.send(Say("Done.", thinking="So."))
 
@@ -376,3 +377,17 @@ def test_a_finish_after_each_call_loses_none(gateway, upstream, tools):
     assert reply["choices"][0]["finish_reason"] == "tool_calls"
     agent.results(*["ok"] * (len(tools) - 1)).send()
     assert order_in(upstream.last)[-2 * len(tools) : -len(tools)] == tools
+
+
+def test_a_summary_of_reasoning_streams_at_once_and_the_sdk_takes_the_reply(gateway, upstream):
+    agent = with_recall_declared(gateway, upstream, "responses")
+    body = wire.reply("responses", Say(calls=[recall(query="x")], thinking="One."), [], 9, 0)
+    created, added, *rest = wire.events("responses", body)
+    summary = {"type": "response.reasoning_summary_text.delta", "output_index": 0, "summary_index": 0, "delta": "Hm"}
+    first = Raw([created, added, named_event(summary), *rest])
+
+    upstream.script.extend([first, Say("So.")])
+    shown = agent.post(stream=True).text
+    assert shown.index('"reasoning"') < shown.index('"Hm"') and shown.count("event: response.output_item.done") == 1
+    agent.send(first, Say("So."), sdk=True, stream=True)
+    assert agent.said[-1][1] == "So."

@@ -10,7 +10,7 @@ PATH, HISTORY = "/v1/chat/completions", "messages"
 def blocks(message):
     if message["role"] == "tool":
         return [("result", text_of(message["content"]), message["tool_call_id"])]
-    said = [(message["role"].replace("developer", "system"), text_of(message["content"]), "")] * bool(
+    said = [(message["role"].replace("developer", "system"), text_of(message.get("content")), "")] * bool(
         message.get("content")
     )
     calls = message.get("tool_calls") or []
