@@ -5,6 +5,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from trimtab.adapters import owners
+
 BYTE_ORDER_MARK = "\ufeff"
 
 
@@ -20,19 +22,20 @@ def read(file: Path) -> str | None:
         return None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{file}, line {line}: not UTF-8 text; save the file as UTF-8") from error
+        raise ConfigError(f"{file}, line {line}: not UTF-8 text; save it as UTF-8") from error
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from error
 
 
 def write(file: Path, text: str, mode: int | None = None) -> None:
-    """Replace the file in one step. A link stays a link, and permissions stay unless `mode` is given."""
+    """Replace the file in one step. A link stays a link, the owner stays, and so do permissions without a `mode`."""
     target = file.resolve()
     try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        owners.make_folder(target.parent)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".trimtab-") as folder:
             draft = Path(folder) / target.name
             with draft.open("wb") as stream:
+                owners.prepare_draft(stream.fileno(), target)
                 stream.write(text.encode())
                 stream.flush()
                 os.fsync(stream.fileno())

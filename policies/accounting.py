@@ -22,6 +22,7 @@ class Usage:
     cached: int | None
     written: int | None
     output: int
+    dropped: int = 0  # blocks of reasoning that the provider left out, because what preceded them had changed
 
 
 @dataclass(frozen=True)

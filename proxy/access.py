@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from trimtab.adapters import owners
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.keys import KEY, PREFIX, AccessKey, Keys, hash_of
 from trimtab.proxy.identity import CREDENTIAL_HEADERS
@@ -78,8 +79,7 @@ def _is_loopback_address(text: str) -> bool:
 
 def note_keys_in_use(state_dir: Path) -> None:
     """A note outside the store, so that a damaged or deleted store does not pass for one without keys."""
-    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (state_dir / KEYS_NOTE_NAME).touch(mode=0o600)
+    owners.make_file(state_dir / KEYS_NOTE_NAME)
 
 
 def refuse_open_exposure(settings: Settings) -> None:

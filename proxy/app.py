@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
@@ -14,8 +13,9 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, Router, request_response
 
 from trimtab.adapters.store.database import StoreError
-from trimtab.proxy.access import FOREIGN, METRICS_PATH, Admission, Keyring, RefusedError, is_foreign
+from trimtab.proxy.access import METRICS_PATH, Admission, Keyring, RefusedError
 from trimtab.proxy.gateway.request import Gateway
+from trimtab.proxy.health import HealthCheck
 from trimtab.proxy.identity import Caller, identify
 from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
@@ -25,7 +25,6 @@ from trimtab.proxy.services import Services
 from trimtab.proxy.sweeper import Sweeper
 
 UPKEEP_SECONDS = 1
-HEALTH_SECONDS = 1
 
 
 def create_app(services: Services, pid: int) -> Starlette:
@@ -57,31 +56,14 @@ def create_app(services: Services, pid: int) -> Starlette:
         # The gateway's own paths never go upstream, even when misspelt.
         Route("/trimtab/{rest:path}", PlainTextResponse("Not Found", 404)),
     ]
-    identity = {"service": "trimtab", "version": version("trimtab"), "pid": pid}
     routes = [
-        Route("/healthz", partial(_health, services, keyring, store, identity)),
+        Route("/healthz", HealthCheck(services, keyring, store, pid).answer),
         *inspector_routes(services),
         Route(METRICS_PATH, admission.guard(request_response(partial(_metrics, services))), methods=["GET"]),
         Route("/trimtab/{rest:path}", admission.guard(Router(guarded))),
         Route("/{path:path}", gateway),
     ]
     return Starlette(routes=routes, lifespan=lifespan)
-
-
-async def _health(
-    services: Services, keyring: Keyring, store: Poll, identity: dict[str, object], request: Request
-) -> Response:
-    """It asks for no key. So where keys are needed it keeps back the store's message, which may name hosts."""
-    configuration = services.configuration
-    configuration.follow_file()
-    if not keyring.required and is_foreign(request.headers, configuration.settings):
-        return RefusedError(403, FOREIGN).response(request)
-    problem = configuration.store_problem if await store.fresh(HEALTH_SECONDS) else "it does not answer"
-    problem = "failing" if problem and keyring.required else problem
-    admits = keyring.usable or not keyring.required
-    status = "unavailable" if not admits else "degraded" if problem else "ok"
-    state = {"status": status, "mode": configuration.mode, "store": problem or "ok"}
-    return JSONResponse(state | identity, 200 if admits else 503)
 
 
 def _metrics(services: Services, request: Request) -> Response:

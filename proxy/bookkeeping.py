@@ -32,6 +32,7 @@ class Bookkeeper:
 
     def __init__(self, ledger: Ledger, metrics: Metrics, run_id: str) -> None:
         self.observers: list[Observer] = []
+        self.problem = ""  # why rows are waiting for the store. Any thread may read it
         self._ledger, self._metrics, self._run_id = ledger, metrics, run_id
         self._waiting: deque[Flight | Row] = deque()
         self._unwritten: deque[Row] = deque(maxlen=MOST_UNWRITTEN_ROWS)
@@ -87,7 +88,9 @@ class Bookkeeper:
             try:
                 self._ledger.append(self._unwritten)
                 self._unwritten.clear()
+                self.problem = ""
             except Exception as error:
+                self.problem = str(error)
                 self._retry_at = time.monotonic() + RETRY_SECONDS
                 self._metrics.fail_open("ledger", error)
 
@@ -106,6 +109,7 @@ def request_row(flight: Flight, run_id: str) -> Row:
         status=flight.status,
         recalls=flight.recalls,
         fail_opens=len(flight.failures),
+        paused=plan is not None and plan.outcome.decision.is_paused,
         price=rules.dollars,
     )
     if plan and plan.outcome.rewrite:
@@ -132,6 +136,7 @@ def _count(row: Row, usages: Sequence[Usage]) -> None:
     row.cached, row.written = total([usage.cached for usage in usages]), total([usage.written for usage in usages])
     row.uncached = max(sum(usage.prompt for usage in usages) - (row.cached or 0) - (row.written or 0), 0)
     row.output = sum(usage.output for usage in usages)
+    row.dropped = max(usage.dropped for usage in usages)  # each round lists the same blocks again
 
 
 def _storable(text: str) -> str:

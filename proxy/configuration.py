@@ -4,17 +4,22 @@ import logging
 import time
 import tomllib
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, get_args
 
+import msgspec
+
 from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.files import ConfigError, put, read
 from trimtab.adapters.nested import merged
 from trimtab.adapters.store.database import Database, StoreError, read_facts, write_fact
 from trimtab.policies.mode import Mode
 from trimtab.policies.provider import FormatRules, Rules, find_rules
-from trimtab.proxy.routing import refuse_loops
-from trimtab.proxy.settings import ModeName, Settings, SettingsError
+from trimtab.proxy.reloading import refuse_doubtful, reload
+from trimtab.proxy.settings import ModeName, Settings, SettingsError, read_settings
 
 MODE_NAMES: tuple[str, ...] = get_args(ModeName)
 
@@ -50,39 +55,58 @@ def announce_mode(database: Database, name: str) -> None:
     write_fact(database, MODE_FACT, f"{name} {time.time()}")
 
 
+@dataclass(frozen=True)
+class _LastGood:
+    """What the workers of a gateway tell each other, since one may never have seen the file that the others follow."""
+
+    text: str
+    mode: str
+    mode_set_at: float
+
+
 class Configuration:
     """The event loop follows the file, and one thread the store. Each value is set whole, so any may read."""
 
     def __init__(self, settings: Settings, database: Database, port: int) -> None:
         self.settings, self.catalog, self.mode = settings, Catalog(settings), str(settings.mode)
         self.facts: dict[str, str] = {}
-        self.store_problem = ""
+        self.rejection = ""  # why the file, as it is now, is not in force
+        self.needing_restart: list[str] = []
         self._database, self._port = database, port
-        self._stamp = self._file_stamp()
+        self._last_good_file: Path | None = None
+        self._stamps = [_stamp(settings.file)]
         self._mode_set_at = time.time()
 
+    def join_workers(self, folder: Path, started: float) -> None:
+        """For a worker, which may be a replacement: catch up with all that has changed since the gateway started."""
+        self._last_good_file, self._mode_set_at = folder / "settings.json", started
+        self.follow_file()
+
     def follow_file(self) -> None:
-        stamp = self._file_stamp()
-        if stamp == self._stamp:
+        stamps = [_stamp(file) for file in (self.settings.file, self._last_good_file) if file]
+        if stamps == self._stamps:
             return
-        self._stamp = stamp
+        self._stamps = stamps
         try:
-            settings = self.settings.reloaded()
-            refuse_loops(settings, self._port)
-        except SettingsError as error:
+            self._catch_up()
+            text = read_settings(self.settings.file) or ""
+            refuse_doubtful(self.settings, text, self._port)
+        except (SettingsError, ConfigError) as error:
+            self.rejection = str(error)
             logger.warning("the settings file changed, and the earlier settings stay in force: %s", error)
             return
-        if settings.mode != self.settings.mode:
-            self.mode, self._mode_set_at = settings.mode, time.time()
-        self.settings, self.catalog = settings, Catalog(settings)
+        self.rejection, earlier_mode = "", self.settings.mode
+        self._take(text)
+        if self.settings.mode != earlier_mode:
+            self.mode, self._mode_set_at = self.settings.mode, time.time()
+        if self.needing_restart:
+            logger.warning("these settings changed, and need a restart: %s", ", ".join(self.needing_restart))
+        self._share(text)
 
     def follow_store(self) -> None:
         """Blocks."""
-        try:
+        with suppress(StoreError):
             self.facts |= read_facts(self._database)
-            self.store_problem = ""
-        except StoreError as error:
-            self.store_problem = str(error)
         name, _, moment = self.facts.get(MODE_FACT, "").partition(" ")
         if name in self.catalog.modes and float(moment) > self._mode_set_at:
             self.mode, self._mode_set_at = name, float(moment)
@@ -93,9 +117,28 @@ class Configuration:
         with suppress(StoreError):
             write_fact(self._database, fact, self.facts[fact])
 
-    def _file_stamp(self) -> tuple[int, int, int] | None:
-        try:
-            status = self.settings.file.stat()
-        except OSError:
-            return None
-        return status.st_mtime_ns, status.st_size, status.st_ino
+    def _take(self, text: str) -> None:
+        settings, self.needing_restart = reload(self.settings, text)
+        self.settings, self.catalog = settings, Catalog(settings)
+
+    def _catch_up(self) -> None:
+        if self._last_good_file and (shared := read(self._last_good_file)):
+            last = msgspec.json.decode(shared, type=_LastGood)
+            self._take(last.text)
+            if last.mode_set_at > self._mode_set_at:
+                self.mode, self._mode_set_at = last.mode, last.mode_set_at
+
+    def _share(self, text: str) -> None:
+        if self._last_good_file:
+            try:
+                put(self._last_good_file, msgspec.json.encode(_LastGood(text, self.mode, self._mode_set_at)).decode())
+            except ConfigError as error:
+                logger.warning("a worker that replaces this one may start with earlier settings: %s", error)
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino

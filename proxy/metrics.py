@@ -30,6 +30,8 @@ class Metrics:
         self._rewrites = counter("rewrites", "Rewrites of history.")
         self._recalls = counter("recalls", "Calls that the gateway answered itself.")
         self._misses = counter("cache_misses", "Cache misses that the gateway did not cause.")
+        self._paused = counter("paused_requests", "Requests that got no new edits, since the upstream had refused one.")
+        self._dropped = counter("dropped_reasoning_requests", "Requests from which the provider dropped reasoning.")
         self._fail_opens = counter("fail_opens", "Fallbacks, by the stage that failed.", "stage")
         self.refusals = counter("refusals", "Requests that were not admitted.", "status")
         self.tasks = Gauge(
@@ -61,6 +63,8 @@ class Metrics:
         self._rewrites.inc(row.rewrite is not None)
         self._recalls.inc(row.recalls)
         self._misses.inc(bool(row.miss))
+        self._paused.inc(row.paused)
+        self._dropped.inc(row.dropped > 0)
 
     def fail_open(self, stage: str, cause: BaseException | str) -> None:
         self._fail_opens.labels(stage).inc()

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from trimtab.adapters import owners
+
 
 @dataclass(frozen=True)
 class RunningGateway:
@@ -22,9 +24,7 @@ def registered(state_dir: Path, url: str) -> Iterator[None]:
     file = state_dir / "gateways" / f"{os.getpid()}.json"
     # A full or unwritable disk must not keep the gateway from relaying.
     with suppress(OSError):
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.parent.mkdir(mode=0o700, exist_ok=True)
-        file.touch(mode=0o600)
+        owners.make_file(file)
         file.write_text(json.dumps(asdict(RunningGateway(os.getpid(), url))))
     try:
         yield

@@ -55,6 +55,7 @@ def summary_rows(totals: Totals) -> list[tuple[str, str]]:
         ("Without the gateway (estimate)", amount(totals.estimated_direct)),
         ("Result (estimate)", result_in_words(totals)),
         ("Rewrites, recalls, fail-opens", f"{totals.rewrites:,}, {totals.recalls:,}, {totals.fail_opens:,}"),
+        *setbacks(totals),
     ]
     if totals.helper_calls:
         rows.append(("Helper model (included)", f"{totals.helper_calls:,} calls, {amount(totals.helper)}"))
@@ -62,6 +63,20 @@ def summary_rows(totals: Totals) -> list[tuple[str, str]]:
         rows.append(("Not in these figures", f"{totals.unmeasured:,} requests for which no usage was reported"))
     if totals.requests - totals.failed - totals.unmeasured > totals.reporting_cache:
         rows.append(("Cache hits are estimated", "some replies had no figure for cached tokens"))
+    return rows
+
+
+def setbacks(totals: Totals) -> list[tuple[str, str]]:
+    """What the upstream made of the gateway's edits, where that was not what was meant."""
+    rows = []
+    if totals.paused_requests:
+        counts = (
+            f"{_counted(totals.paused_requests, 'request')} in {_counted(totals.paused_conversations, 'conversation')}"
+        )
+        rows.append(("Paused", f"{counts} got no new edits, after the upstream refused one"))
+    if totals.dropped_reasoning_requests:
+        count = _counted(totals.dropped_reasoning_requests, "request")
+        rows.append(("Reasoning", f"the provider dropped some from {count}, since its prefix had changed"))
     return rows
 
 
@@ -73,3 +88,7 @@ def summary_markdown(totals: Totals) -> str:
 
 def summary_json(totals: Totals) -> dict[str, Any]:
     return asdict(totals) | {"estimated_saved": asdict(saved(totals))}
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -5,19 +5,21 @@ import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import uvicorn
 
 from trimtab.adapters.store.database import NewerSchemaError, StoreError
 from trimtab.proxy.access import refuse_open_exposure
 from trimtab.proxy.app import create_app
+from trimtab.proxy.metrics import SHARED_FOLDER_VARIABLE
 from trimtab.proxy.processes import local_url, registered
 from trimtab.proxy.routing import refuse_loops
 from trimtab.proxy.services import Services
-from trimtab.proxy.settings import Settings, SettingsError
-from trimtab.proxy.shared_key import check_shared_keys
+from trimtab.proxy.settings import Settings, SettingsError, check_shared_keys
 from trimtab.proxy.workers import CANNOT_START, Supervisor
 
 BACKLOG = 2_048
@@ -101,25 +103,17 @@ def _supervisor(services: Services) -> Supervisor:
     """The services have opened, and so are known to work. Each worker opens its own."""
     services.database.close()
     settings = services.configuration.settings
-    return Supervisor(settings.workers, partial(_serve_as_worker, settings, os.getpid()))
+    return Supervisor(settings.workers, partial(_serve_as_worker, settings, time.time(), os.getpid()))
 
 
-def _serve_as_worker(started_with: Settings, parent: int, listener: socket.socket) -> None:
+def _serve_as_worker(started_with: Settings, started: float, parent: int, listener: socket.socket) -> None:
     configure_logging()
     try:
-        services = open_services(_current(started_with), listener.getsockname()[1])
+        services = open_services(started_with, listener.getsockname()[1])
     except (SettingsError, StoreError) as error:
         logger.error("%s", error)
         sys.exit(CANNOT_START)
+    services.configuration.join_workers(Path(os.environ[SHARED_FOLDER_VARIABLE]), started)
     server = build_server(services, parent)
     stop_on_signals(server)
     server.run([listener])
-
-
-def _current(started_with: Settings) -> Settings:
-    """A replacement follows the settings file as its siblings have, on the same store and behind the same guard."""
-    fixed = {name: getattr(started_with, name) for name in ("host", "state_dir", "database", "require_keys")}
-    try:
-        return started_with.reloaded().model_copy(update=fixed)
-    except SettingsError:
-        return started_with

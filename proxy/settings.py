@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
+from trimtab.adapters import files
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.nested import merged
 from trimtab.policies.memory.options import MemoryOptions
@@ -61,6 +62,7 @@ class Route(Options):
     key_variable: VariableName | None = None
     user: str | None = None
     project: str | None = None
+    receipt_key: str | None = Field(None, repr=False)  # opens what the record of an install keeps secret
 
 
 class ModelSettings(Rules):
@@ -126,6 +128,10 @@ class Settings(BaseSettings, Mode):
         """With the file as it is now, under the same flags."""
         return load_settings(**self._flags)
 
+    def with_file(self, text: str) -> "Settings":
+        """As if the file held this text, under the same flags."""
+        return _built(self._flags, _parsed(text, self.file))
+
     @property
     def upstreams(self) -> dict[str, tuple[HttpUrl | None, str | None]]:
         """By the name of its setting, each upstream's address and the variable that holds its shared key."""
@@ -141,18 +147,33 @@ class Settings(BaseSettings, Mode):
 
 
 def load_settings(**flags: Any) -> Settings:
-    _refuse_unknown_variables()
+    located = locate(**flags)
+    text = read_settings(located.file)
+    if text is None and located.config:
+        raise SettingsError(f"cannot read {located.file}: there is no such file")
+    settings = _built(flags, _parsed(text or "", located.file))
+    # A file that moves the state folder is still the one to follow, and to edit.
+    return settings if settings.file == located.file else settings.model_copy(update={"config": located.file})
+
+
+def locate(**flags: Any) -> Settings:
+    """Only where the state and the file are, which is known before the file is read."""
+    given = _given(flags)
+    return _validated({name: given[name] for name in ("state_dir", "config") if name in given})
+
+
+def read_settings(file: Path) -> str | None:
     try:
-        given = merged(EnvSettingsSource(Settings)(), flags)
-        located = Settings(**{name: given[name] for name in ("state_dir", "config") if name in given})
-        settings = Settings(**merged(_read(located.file, required=located.config is not None), given))
-    except ValidationError as error:
-        raise SettingsError(explain(error)) from error
-    except SourceError as error:
+        text = files.read(file)
+    except files.ConfigError as error:
         raise SettingsError(str(error)) from error
-    _refuse_keys_without_upstream(settings)
-    settings._flags = flags
-    return settings
+    return text and files.plain(text)
+
+
+def check_shared_keys(settings: Settings) -> None:
+    for _, variable in settings.upstreams.values():
+        if variable:
+            key_in(variable)
 
 
 def key_in(variable: str) -> str:
@@ -174,14 +195,32 @@ def explain(error: ValidationError) -> str:
     return "\n".join(lines)
 
 
-def _read(file: Path, required: bool) -> dict[str, Any]:
+def _built(flags: dict[str, Any], from_file: dict[str, Any]) -> Settings:
+    settings = _validated(merged(from_file, _given(flags)))
+    _refuse_keys_without_upstream(settings)
+    settings._flags = flags
+    return settings
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    _refuse_unknown_variables()
     try:
-        if not required and not file.exists():
-            return {}
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"{file} is not UTF-8 text: save it as UTF-8") from error
-    except (OSError, tomllib.TOMLDecodeError) as error:
+        return merged(EnvSettingsSource(Settings)(), flags)
+    except SourceError as error:
+        raise SettingsError(str(error)) from error
+
+
+def _validated(values: dict[str, Any]) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise SettingsError(explain(error)) from error
+
+
+def _parsed(text: str, file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"cannot read {file}: {error}") from error
     # Some names with an underscore would be taken as options of the settings library.
     if unknown := sorted(values.keys() - Settings.model_fields.keys()):

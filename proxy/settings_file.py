@@ -11,6 +11,9 @@ from trimtab.proxy.settings import SettingsError
 
 Change = Callable[[tomlkit.TOMLDocument], None]
 
+# A running gateway takes an empty file for a save that is under way, so none is left empty on purpose.
+HEADING = "# Settings of trimtab.\n"
+
 
 def edit_settings(file: Path, change: Change) -> None:
     """Atomic and owner-only. Comments and line ends stay; if `change` raises, so does the whole file."""
@@ -18,7 +21,8 @@ def edit_settings(file: Path, change: Change) -> None:
     def edit(text: str) -> str:
         document = tomlkit.parse(text)
         change(document)
-        return document.as_string()
+        changed = document.as_string()
+        return HEADING if text.strip() and not changed.strip() else changed
 
     try:
         before = files.read(file) or ""

@@ -19,12 +19,16 @@ from trimtab.adapters.dialects.base import Dialect
 from trimtab.proxy.access import API_KEY_HEADERS, RefusedError
 from trimtab.proxy.gateway.client import read_body
 from trimtab.proxy.routing import Address, Target
-from trimtab.proxy.settings import Settings, SettingsError, key_in
+from trimtab.proxy.settings import SettingsError, key_in
 from trimtab.proxy.upstream import RawHeaders
 
 # Paths are matched as they were sent, so no escape or dot segment can turn one into another.
 _ASKING = {path for dialect in DIALECTS.values() for path in (dialect.path, *dialect.side_paths)}
-_MODELS = re.compile(r"(/v1)?/models(/\w[\w.:-]*)?", re.ASCII)
+_AZURE = re.compile(r"^/openai(/deployments/\w[\w.-]*)?(?=/)", re.ASCII)
+# A model's name may have several parts, as in openai/gpt-5.5, and the SDKs escape the signs between them.
+_MODELS = re.compile(r"(/v1)?/models((/|%2[Ff])([\w@~]|%40)([\w.:@+~-]|%3[Aa]|%40|%2[Bb])*)*", re.ASCII)
+# Agents ask for these to warm a connection up, or to see whether they are online.
+_GREETINGS = frozenset({"/", "/v1", "/v1/", "/api/hello"})
 _PARAMETERS = frozenset({"beta", "api-version", "client_version", "limit", "after_id", "before_id"})
 # Other headers can override the method, choose an organisation, or have a router send the key elsewhere.
 _HEADERS = re.compile(
@@ -42,9 +46,19 @@ _REFERENCES = {
     "container",
     "container_id",
     "skill_id",
+    "data_sources",
+    "cached_content",
 }
-# The caller's own vocabulary: schemas, and the arguments that a model gave to a tool.
-_FREE_FORM = {"parameters", "input_schema", "output_schema", "input_examples", "schema", "metadata", "client_metadata"}
+# The caller's own vocabulary: schemas, labels, and tables whose keys it chooses.
+_FREE_FORM = {
+    *("parameters", "input_schema", "output_schema", "input_examples", "schema", "json_schema", "guided_json"),
+    *("metadata", "client_metadata", "chat_template_kwargs", "arguments", "env", "headers", "configs"),
+    # These have ids that stand for nothing stored.
+    *("pending_safety_checks", "acknowledged_safety_checks", "plugins"),
+}
+# What a model gave to a tool. The call's other fields, such as the container that it ran in, are the provider's.
+_ARGUMENTS = {"input", "action", "actions", "operation"}
+_CONTENT = {"type", "role", "function", "custom"}
 _REASONING = ("encrypted_content", "content")
 
 
@@ -59,7 +73,10 @@ async def with_shared_key(request: Request, target: Target, max_body_bytes: int)
     # A password in the upstream's URL is a credential too, and goes with every request.
     if not (variable or target.has_password):
         return request
-    _refuse_other_routes(request.method, target.address)
+    if _is_greeting(request.method, target):
+        variable = None
+    else:
+        _refuse_other_routes(request.method, target.address)
     body = b""
     if request.method == "POST":
         try:
@@ -74,12 +91,6 @@ async def with_shared_key(request: Request, target: Target, max_body_bytes: int)
     else:
         headers += [(name, value) for name, value in scope["headers"] if name in API_KEY_HEADERS]
     return Request({**scope, "headers": headers}, _replaying(body, request.receive))
-
-
-def check_shared_keys(settings: Settings) -> None:
-    for _, variable in settings.upstreams.values():
-        if variable:
-            key_in(variable)
 
 
 def _brings_own_key(scope: Scope) -> bool:
@@ -100,9 +111,16 @@ def _credential(variable: str, dialect: Dialect, places: list[bytes]) -> RawHead
     return [(name, b"Bearer " + key if name == b"authorization" else key) for name in sorted(names)]
 
 
+def _is_greeting(method: str, target: Target) -> bool:
+    """It goes up without the key. A password cannot be held back, so then the answer must have no body."""
+    methods = ("HEAD",) if target.has_password else ("HEAD", "GET")
+    return method in methods and target.address.path in _GREETINGS and not target.address.query
+
+
 def _refuse_other_routes(method: str, address: Address) -> None:
-    asks = method == "POST" and not _ASKING.isdisjoint((address.path, f"/v1{address.path}"))
-    lists = method == "GET" and _MODELS.fullmatch(address.path)
+    path = _AZURE.sub("", address.path)
+    asks = method == "POST" and not _ASKING.isdisjoint((path, f"/v1{path}"))
+    lists = method in ("GET", "HEAD") and _MODELS.fullmatch(path)
     parameters = {part.partition("=")[0] for part in re.split(r"[&;]", address.query)}
     if not ((asks or lists) and parameters - {""} <= _PARAMETERS):
         raise RefusedError(403, "the gateway's provider key serves model calls only: use your own key for this request")
@@ -140,18 +158,20 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _reference_in(value: Any) -> str | None:
+def _reference_in(value: Any, listed: bool = False) -> str | None:
+    """Only what is `listed` can be a call: the request's own `input` is its history."""
     if isinstance(value, list):
-        return next(filter(None, map(_reference_in, value)), None)
+        return next(filter(None, (_reference_in(entry, listed=True) for entry in value)), None)
     if not isinstance(value, dict):
         return None
     if value.get("type") == "reasoning" and value.get("id") and not any(map(value.get, _REASONING)):
         return "reasoning without encrypted_content"
     # An item of the history, a stored prompt or an earlier audio reply, given by its id alone.
-    if value.get("type") == "item_reference" or (value.get("id") and not value.keys() & {"type", "role", "function"}):
+    if value.get("type") == "item_reference" or (value.get("id") and not value.keys() & _CONTENT):
         return "an id without content"
+    is_call = listed and str(value.get("type")).endswith(("tool_use", "_call"))
     for name, inner in value.items():
-        if name in _FREE_FORM or (name == "input" and str(value.get("type")).endswith("tool_use")):
+        if name in _FREE_FORM or (is_call and name in _ARGUMENTS):
             continue
         asks_for_new = name == "container" and isinstance(inner, dict) and inner.get("type") == "auto"
         if inner and name.lower() in _REFERENCES and not asks_for_new:

@@ -4,6 +4,7 @@ import logging
 import time
 from itertools import chain
 
+from trimtab.adapters.store.clock import DAY, expired_before
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.retention import claim_sweep, remove_conversations, remove_ledger_rows
 from trimtab.proxy.configuration import Configuration
@@ -12,7 +13,6 @@ from trimtab.proxy.periodic import Loop, Pause
 SWEEP_SECONDS = 600
 FIRST_SWEEP_SECONDS = 5
 REST_SECONDS = 0.01  # SQLite has one writer, and no queue for those that wait
-DAY = 86_400
 
 logger = logging.getLogger("trimtab")
 
@@ -35,9 +35,11 @@ class Sweeper:
         if not claim_sweep(self._database, now, SWEEP_SECONDS):
             return
         kept = self._configuration.settings.retention
+        rows_before = expired_before(self._database, "ledger", now, kept.ledger_days * DAY)
+        idle_since = expired_before(self._database, "conversations", now, kept.conversation_days * DAY)
         for _ in chain(
-            remove_ledger_rows(self._database, now - kept.ledger_days * DAY, kept.ledger_rows),
-            remove_conversations(self._database, now - kept.conversation_days * DAY, kept.conversation_bytes),
+            remove_ledger_rows(self._database, rows_before, kept.ledger_rows),
+            remove_conversations(self._database, idle_since, kept.conversation_bytes, now),
         ):
             if not self._loop.rest(REST_SECONDS):
                 return

@@ -11,6 +11,7 @@ from pathlib import Path
 import qdrant_edge as edge
 from filelock import BaseFileLock, FileLock, Timeout
 
+from trimtab.adapters import owners
 from trimtab.adapters.memory.vectors import VECTOR, VERSION_POINT, IndexChanges, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
 
@@ -21,7 +22,7 @@ class EmbeddedIndex:
     """Any thread may call it: they take turns at the shard under one lock."""
 
     def __init__(self, folder: Path, name: str, size: int) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        owners.make_folder(folder)
         self._folder, self._lock = folder, threading.Lock()
         self._need_room()
         for slot in count():
@@ -35,6 +36,7 @@ class EmbeddedIndex:
         except Exception:
             # New or damaged: either way it fills from the SQL store.
             self._shard = _create(path, size)
+        owners.hand_over(folder)
 
     def versions(self, spaces: Sequence[int]) -> dict[int, int]:
         with self._using():
@@ -65,6 +67,7 @@ class EmbeddedIndex:
     def close(self) -> None:
         with self._lock:
             self._shard.close()
+            owners.hand_over(self._folder)
             self._claim.release()
 
     @contextmanager

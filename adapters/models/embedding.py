@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from typing import Protocol
+from urllib.parse import urlsplit
 
 import httpx2
+import msgspec
 
 QUERY_SECONDS = 3
 BATCH_SECONDS = 60
@@ -57,9 +59,20 @@ class LocalEmbedder:
         """It holds nothing but memory."""
 
 
+class _Entry(msgspec.Struct):
+    embedding: list[float]
+    index: int | None = None  # Gemini leaves a zero out, and some servers number nothing
+
+
+class _Answer(msgspec.Struct):
+    data: list[_Entry]
+
+
 class RemoteEmbedder:
     def __init__(self, base_url: str, model: str, key: str | None) -> None:
-        self._client = httpx2.Client(base_url=base_url, headers={"authorization": f"Bearer {key}"} if key else {})
+        self._client = httpx2.Client(headers={"authorization": f"Bearer {key}"} if key else {})
+        base = urlsplit(base_url)  # Azure's has a query
+        self._url = base._replace(path=f"{base.path.rstrip('/')}/embeddings").geturl()
         self._model = model
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
@@ -72,11 +85,22 @@ class RemoteEmbedder:
         self._client.close()
 
     def _request(self, texts: Sequence[str], timeout: float) -> list[list[float]]:
-        response = self._client.post("embeddings", json={"model": self._model, "input": list(texts)}, timeout=timeout)
+        response = self._client.post(self._url, json={"model": self._model, "input": list(texts)}, timeout=timeout)
         if not response.is_success:
             raise ValueError(f"the embedding endpoint answered HTTP {response.status_code}")
-        vectors = {item["index"]: item["embedding"] for item in response.json()["data"]}
-        return [_unit(vectors[index]) for index in range(len(texts))]
+        return [_unit(vector) for vector in _vectors_in(response.content, len(texts))]
+
+
+def _vectors_in(body: bytes, count: int) -> list[list[float]]:
+    """In the order of the texts. Where no entry has a number, that is the order in which they came."""
+    try:
+        entries = msgspec.json.decode(body, type=_Answer).data
+    except msgspec.DecodeError as error:
+        raise ValueError(f"the embedding endpoint's answer is no list of vectors: {error}") from error
+    numbers = {entry.index or 0 for entry in entries}
+    if len(entries) != count or (len(numbers) != count and numbers != {0}):
+        raise ValueError(f"the embedding endpoint did not give one vector for each of {count} texts")
+    return [entry.embedding for entry in sorted(entries, key=lambda entry: entry.index or 0)]
 
 
 def _unit(vector: Sequence[float]) -> list[float]:

@@ -1,5 +1,6 @@
 """The SQL store: the connection, the schema version, and the few named values that all its processes share."""
 
+import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -11,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
 
+from trimtab.adapters import owners
+
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 FILE_NAME = "trimtab.db"
 LOCK_WAIT_SECONDS = 2
+PROBE_BYTES = 32_768
 _LOCK_FOR_MIGRATION = ("SET LOCAL lock_timeout = '60s'", f"SELECT pg_advisory_xact_lock({0x7472696D})")
 _ENGINE_OPTIONS: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 5, "pool_timeout": 5}
 # A server that has vanished is noticed in seconds, where TCP alone would take a quarter of an hour.
@@ -102,9 +106,7 @@ class Database:
         # Closing a descriptor drops the process's locks on the file, so no connection may open meanwhile.
         with _creating:
             self.engine.dispose()
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                file.touch(mode=0o600, exist_ok=False)
+            owners.make_file(file)  # SQLite gives its journal files the same owner
             status = file.stat()
             self._inode = status.st_ino
         if status.st_mode & 0o077:
@@ -194,3 +196,15 @@ def write_fact(database: Database, name: str, value: str) -> None:
     insert = database.insert(facts).values(name=name, value=value)
     with database.transaction() as connection:
         connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))
+
+
+def write_problem(database: Database) -> str:
+    """Why the store takes no writes, if it takes none. A small write could still find room in a full one."""
+    name = f"probe {secrets.token_hex(8)}"
+    try:
+        with database.transaction() as connection:
+            connection.execute(facts.insert().values(name=name, value=secrets.token_hex(PROBE_BYTES // 2)))
+            connection.execute(facts.delete().where(facts.c.name == name))
+    except StoreError as error:
+        return str(error)
+    return ""

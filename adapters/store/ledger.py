@@ -35,6 +35,8 @@ ledger = sql.Table(
     sql.Column("miss", sql.Text, nullable=False),
     sql.Column("savings", sql.JSON, nullable=False),
     sql.Column("rewrite", sql.JSON(none_as_null=True)),
+    sql.Column("paused", sql.Boolean, nullable=False, server_default=sql.false()),
+    sql.Column("dropped", sql.BigInteger, nullable=False, server_default="0"),
 )
 
 
@@ -66,6 +68,8 @@ class Row:
     miss_cost: float = 0.0
     savings: dict[str, float] = field(default_factory=dict)
     rewrite: dict[str, Any] | None = None
+    paused: bool = False  # it got no new edits, because the upstream had refused one in its conversation
+    dropped: int = 0  # blocks of reasoning that the provider left out. Later requests list the same ones again
 
     def dollars(self, cost: float) -> float:
         return cost * (self.price or 0) / 1e6
@@ -98,6 +102,9 @@ class Totals:
     rewrites: int = 0
     recalls: int = 0
     fail_opens: int = 0
+    paused_requests: int = 0
+    paused_conversations: int = 0
+    dropped_reasoning_requests: int = 0
     helper_calls: int = 0
     tokens: dict[str, int] = field(default_factory=lambda: dict.fromkeys(TOKEN_KINDS, 0))
     estimated_direct_tokens: int = 0
@@ -148,6 +155,9 @@ _SUMS = [
     _count("cache_unreported", _is_request & _row.measured & _row.cached.is_(None)),
     _count("rewrites", _row.rewrite.is_not(None)),
     _count("miss_count", _is_miss),
+    _count("paused_requests", _row.paused),
+    sql.func.count(_row.conversation.distinct()).filter(_row.paused).label("paused_conversations"),
+    _count("dropped_reasoning_requests", _row.dropped > 0),
     _sum("recalls", _row.recalls),
     _sum("fail_opens", _row.fail_opens),
     _sum("estimated_direct_tokens", _row.direct_tokens),

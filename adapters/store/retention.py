@@ -1,5 +1,6 @@
 """Removal of old conversations and ledger rows, in transactions short enough for requests to wait for."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from trimtab.adapters.store.ledger import ledger
 SWEPT_FACT = "swept"
 ROW_BYTES = 150  # a record's other columns and its index entries
 LEDGER_BATCH = 2_000
+AHEAD_SECONDS = 3_600  # a date further ahead than this comes from a wrong clock
 
 
 def claim_sweep(database: Database, now: float, interval: float) -> bool:
@@ -24,11 +26,12 @@ def claim_sweep(database: Database, now: float, interval: float) -> bool:
         return connection.scalar(claim.returning(facts.c.name)) is not None
 
 
-def remove_conversations(database: Database, idle_since: float, most_bytes: int) -> Iterator[None]:
+def remove_conversations(database: Database, idle_since: float, most_bytes: int, now: float) -> Iterator[None]:
     """The longest idle first. Each goes whole, since its decisions are deltas. Yields between transactions."""
-    sizes, used = _survey(database)
+    sizes, used, used_by_now = _survey(database, now + AHEAD_SECONDS)
     excess = sizes.total() - most_bytes
-    for name in sorted(used, key=used.__getitem__):
+    # A date in the future must not make a conversation outlast those that are in use.
+    for name in sorted(used, key=lambda name: (used[name] >= idle_since, used_by_now.get(name, -math.inf), used[name])):
         if excess <= 0 and used[name] >= idle_since:
             return
         excess -= sizes[name] if _remove_unless_used(database, name, used[name]) else 0
@@ -49,18 +52,21 @@ def remove_ledger_rows(database: Database, older_than: float, most_rows: int) ->
             yield
 
 
-def _survey(database: Database) -> tuple[Counter[str], dict[str, float]]:
-    """Each conversation's size, and when it was last used."""
+def _survey(database: Database, now: float) -> tuple[Counter[str], dict[str, float], dict[str, float]]:
+    """Each conversation's size, its latest date, and its latest that is not in the future."""
     sizes: Counter[str] = Counter()
     used: dict[str, float] = {}
+    used_by_now: dict[str, float] = {}
     with database.transaction() as connection:
         for table in (decisions, exchanges):
-            stored = sql.func.sum(sql.func.length(table.c.sealed) + ROW_BYTES)
-            query = sql.select(table.c.conversation, stored, sql.func.max(table.c.created))
-            for name, size, latest in connection.execute(query.group_by(table.c.conversation)):
+            stored, created = sql.func.sum(sql.func.length(table.c.sealed) + ROW_BYTES), sql.func.max(table.c.created)
+            query = sql.select(table.c.conversation, stored, created, created.filter(table.c.created <= now))
+            for name, size, latest, past in connection.execute(query.group_by(table.c.conversation)):
                 sizes[name] += size
                 used[name] = max(latest, used.get(name, latest))
-    return sizes, used
+                if past is not None:
+                    used_by_now[name] = max(past, used_by_now.get(name, past))
+    return sizes, used, used_by_now
 
 
 def _remove_unless_used(database: Database, name: str, since: float) -> bool:

@@ -13,11 +13,12 @@ from trimtab.adapters.agents import AGENTS
 from trimtab.proxy.cli.options import FLAGS, given_flags, plain_errors, with_settings
 from trimtab.proxy.inspector.login import TICKET_SECONDS, Access
 from trimtab.proxy.printable import printable
-from trimtab.proxy.settings import Settings
+from trimtab.proxy.settings import Settings, SettingsError
 from trimtab.proxy.settings_file import edit_settings
-from trimtab.proxy.setup import SetupError, background_gateway, checks, installs
+from trimtab.proxy.setup import SetupError, background_gateway, checks
 from trimtab.proxy.setup.checks import Check
 from trimtab.proxy.setup.local_gateways import answering_gateways, find_gateway, log_file
+from trimtab.proxy.setup.receipts import receipts
 from trimtab.proxy.setup.user_service import user_service
 
 COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -58,13 +59,18 @@ def stop(settings: Settings, service: bool) -> None:
     if service and (manager := user_service(settings)).installed():
         manager.remove()
         click.echo(f"Removed {manager.file}.")
-    for receipt in installs.receipts(settings):
+    for receipt in receipts(settings):
         title = AGENTS[receipt.agent_name].title
         click.echo(f"{title} cannot work until `trimtab start` or `trimtab uninstall {receipt.agent_name}`.", err=True)
 
 
+@plain_errors()
+def _show_unusable(located: Settings, error: SettingsError) -> None:
+    _show(checks.unusable_settings_checks(located, error))
+
+
 @click.command()
-@with_settings("host", "port")
+@with_settings("host", "port", if_unusable=_show_unusable)
 @plain_errors()
 def status(settings: Settings) -> None:
     """Show whether the gateway is up, and which agents use it. Contacts no upstream."""
@@ -73,7 +79,7 @@ def status(settings: Settings) -> None:
         chain(
             checks.gateway_checks(settings, gateway),
             checks.agent_checks(settings, gateway),
-            checks.usage_checks(settings, False),
+            checks.usage_checks(settings, gateway, thorough=False),
         )
     )
 
@@ -83,7 +89,7 @@ def status(settings: Settings) -> None:
 @click.option(
     "--model", metavar="NAME", help="The model to ping. Default: the agent's own, or one that the upstream lists."
 )
-@with_settings("host", "port")
+@with_settings("host", "port", if_unusable=_show_unusable)
 @plain_errors()
 def doctor(settings: Settings, ping: bool, model: str | None) -> None:
     """Check the gateway, the agents, the upstreams, the store and the models, and say how to fix what fails."""
@@ -94,7 +100,7 @@ def doctor(settings: Settings, ping: bool, model: str | None) -> None:
             checks.agent_checks(settings, gateway),
             checks.proxy_checks(gateway),
             checks.upstream_checks(settings, gateway, ping, model) if gateway else (),
-            checks.usage_checks(settings, thorough=True),
+            checks.usage_checks(settings, gateway, thorough=True),
             checks.model_checks(settings),
         )
     )

@@ -11,10 +11,13 @@ from trimtab.adapters.editing.config_file import ConfigFile
 from trimtab.adapters.nested import dotted, lookup
 from trimtab.proxy.cli.options import given_flags, plain_errors, with_settings
 from trimtab.proxy.settings import Settings
+from trimtab.proxy.settings_file import HEADING
 from trimtab.proxy.setup import SetupError, background_gateway, installs
 from trimtab.proxy.setup.addresses import shown
-from trimtab.proxy.setup.installs import Installation, Receipt
+from trimtab.proxy.setup.checks import RESTART
+from trimtab.proxy.setup.installs import Installation
 from trimtab.proxy.setup.local_gateways import configured_url, find_gateway, gateway_at
+from trimtab.proxy.setup.receipts import Receipt, receipt_for, receipts
 from trimtab.proxy.setup.user_service import user_service
 
 agent_argument = click.argument("name", type=click.Choice(list(AGENTS)))
@@ -65,7 +68,7 @@ def install(settings: Settings, name: str, dry_run: bool, no_service: bool, prov
 def uninstall(settings: Settings, name: str, dry_run: bool) -> None:
     """Undo an install, keeping the edits that you made since."""
     agent = AGENTS[name](os.environ)
-    receipt = installs.receipt_for(settings, agent)
+    receipt = receipt_for(settings, agent)
     before = agent.document()
     if not receipt:
         if f"/via/{agent.name}" in (before.text or ""):
@@ -79,11 +82,14 @@ def uninstall(settings: Settings, name: str, dry_run: bool) -> None:
     if not dry_run:
         installs.undo_install(settings, agent, receipt, restored)
     _list_changes(before, restored, receipt, dry_run)
+    if receipt.sealed:
+        lost = f"{settings.file} has lost the route's receipt_key"
+        click.echo(f"{lost}, so add the password to the address in {before.file} yourself.", err=True)
     if dry_run:
         return
     click.echo(f"{agent.title} no longer uses the gateway. Restart it if it is running.")
     service = background_gateway.active_service(settings)
-    if not installs.receipts(settings) and (service or find_gateway(settings)):
+    if not receipts(settings) and (service or find_gateway(settings)):
         flag = " --service" if service else ""
         click.echo(f"No agent is installed now. To stop the gateway too: trimtab stop{flag}")
 
@@ -91,8 +97,8 @@ def uninstall(settings: Settings, name: str, dry_run: bool) -> None:
 def _refuse_to_strand_others(settings: Settings, agent: Agent) -> None:
     if "port" not in given_flags():
         return
-    own = installs.receipt_for(settings, agent)
-    for other in installs.receipts(settings):
+    own = receipt_for(settings, agent)
+    for other in receipts(settings):
         if other != own and not other.url.startswith(f"{configured_url(settings)}/"):
             raise SetupError(
                 f"{AGENTS[other.agent_name].title} uses {other.url}, and all agents share one port: "
@@ -115,10 +121,14 @@ def _route_and_start(settings: Settings, plan: Installation, as_service: bool) -
     try:
         if as_service and not background_gateway.active_service(settings) and not user_service(settings).obstacle():
             background_gateway.start_as_service(settings)
-        elif not gateway_at(settings, configured_url(settings)):
+        elif not (running := gateway_at(settings, configured_url(settings))):
             background_gateway.move(settings)
+        elif running.health.settings != "ok":
+            raise SetupError(
+                f"the gateway rejects its settings file ({running.health.settings}): run `{RESTART}` first"
+            )
     except SetupError:
-        files.put(settings.file, saved)
+        files.put(settings.file, saved or HEADING)
         raise
 
 

@@ -9,7 +9,7 @@ import click
 
 from trimtab.adapters.files import ConfigError
 from trimtab.adapters.store.database import StoreError
-from trimtab.proxy.settings import SettingsError, load_settings
+from trimtab.proxy.settings import Settings, SettingsError, load_settings, locate
 from trimtab.proxy.setup import SetupError
 
 FLAGS = {
@@ -27,10 +27,14 @@ STATE_FLAGS = ("state_dir", "database", "config")
 LOCATION_FLAGS = ("state_dir", "config")
 
 Command = Callable[..., Any]
+Unusable = Callable[[Settings, SettingsError], None]
 
 
-def with_settings(*names: str) -> Callable[[Command], Command]:
-    """Give a command the named flags and the state flags, and call it with `settings` in their place."""
+def with_settings(*names: str, if_unusable: Unusable | None = None) -> Callable[[Command], Command]:
+    """Give a command the named flags and the state flags, and call it with `settings` in their place.
+
+    `if_unusable` is told where the state is, and why the settings do not load.
+    """
     flags = [name for name in FLAGS if name in names or name in STATE_FLAGS]
 
     def decorate(command: Command) -> Command:
@@ -38,7 +42,7 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         def run(**arguments: Any) -> Any:
             given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
             try:
-                return command(settings=load_settings(**given), **arguments)
+                return command(settings=_load(given, if_unusable), **arguments)
             except (SettingsError, StoreError) as error:
                 raise click.ClickException(str(error)) from error
 
@@ -48,6 +52,15 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def _load(given: dict[str, str], if_unusable: Unusable | None) -> Settings:
+    try:
+        return load_settings(**given)
+    except SettingsError as error:
+        if if_unusable:
+            if_unusable(locate(**given), error)
+        raise
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from trimtab.adapters import owners
+
 TOKEN_FILE = "inspector.token"
 TICKET_SECONDS = 300
 
@@ -35,13 +37,13 @@ class Access:
 
     def issue_ticket(self) -> str:
         self.token()
-        self._tickets.mkdir(mode=0o700, exist_ok=True)
+        owners.make_folder(self._tickets)
         for file in self._tickets.iterdir():
             with suppress(FileNotFoundError):
                 if _has_expired(file):
                     file.unlink()
         ticket = secrets.token_urlsafe(24)
-        self._ticket_file(ticket).touch(mode=0o600)
+        owners.make_file(self._ticket_file(ticket))
         return ticket
 
     def redeem(self, ticket: str) -> str | None:
@@ -56,8 +58,9 @@ class Access:
 
     def _create_token(self) -> None:
         """A link appears whole and never replaces a file, so of several processes the first one wins."""
-        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        owners.make_folder(self._file.parent)
         with tempfile.NamedTemporaryFile("w", dir=self._file.parent, prefix=".trimtab-") as draft:
+            owners.prepare_draft(draft.fileno(), self._file)
             draft.write(secrets.token_urlsafe(32))
             draft.flush()
             os.fsync(draft.fileno())

@@ -1,5 +1,6 @@
 """Base URLs, as clients use them and as people type them."""
 
+import re
 from urllib.parse import urlsplit
 
 from pydantic import HttpUrl, ValidationError
@@ -11,6 +12,12 @@ from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup import SetupError
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_PASSWORD = re.compile(
+    r"""https?://[^/\s"]*@"""  # over HTTP, a name alone is often a token
+    r"""|(^|://)[^/\s":@]*:[^/\s"]*@"""  # a proxy's address may lack its scheme
+    r"|[?&][\w-]*(key|token|secret|password|sig)[\w-]*=",
+    re.IGNORECASE,
+)
 
 
 def parsed(address: str, source: str) -> HttpUrl:
@@ -33,6 +40,11 @@ def base_url_at(url: str, api: Api, upstream: str) -> str:
 
 def is_gateway(settings: Settings, url: HttpUrl) -> bool:
     return url.port == settings.port and url.host in (*LOOPBACK_NAMES, settings.host)
+
+
+def has_password(text: str) -> bool:
+    """Whether it holds an address with a password, or with a key in its query."""
+    return _PASSWORD.search(text) is not None
 
 
 def shown(url: object) -> str:

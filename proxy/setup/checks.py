@@ -17,15 +17,16 @@ from trimtab.adapters.agents import AGENTS
 from trimtab.adapters.agents.base import Provider, bearer
 from trimtab.adapters.files import ConfigError
 from trimtab.adapters.nested import lookup, text_at
-from trimtab.adapters.store.database import Database, StoreError
+from trimtab.adapters.store.database import Database, StoreError, write_problem
 from trimtab.adapters.store.ledger import Ledger
 from trimtab.proxy.processes import running_gateways
-from trimtab.proxy.reports import summary_line
-from trimtab.proxy.settings import Settings
+from trimtab.proxy.reports import setbacks, summary_line
+from trimtab.proxy.settings import Settings, SettingsError
 from trimtab.proxy.setup.addresses import shown
 from trimtab.proxy.setup.background_gateway import active_service
-from trimtab.proxy.setup.installs import Receipt, needs_access_key, receipts
-from trimtab.proxy.setup.local_gateways import LocalGateway, configured_url, gateway_at
+from trimtab.proxy.setup.installs import needs_access_key
+from trimtab.proxy.setup.local_gateways import LocalGateway, answering_gateways, configured_url, gateway_at
+from trimtab.proxy.setup.receipts import Receipt, receipts
 
 RECENT_SECONDS = 24 * 3600
 RESTART = "trimtab stop && trimtab start"
@@ -59,8 +60,9 @@ class Check:
 
 def gateway_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator[Check]:
     for other in running_gateways(settings.state_dir):
-        if not (gateway and gateway.health.pid == other.pid) and gateway_at(settings, other.url):
+        if not (gateway and gateway.health.pid == other.pid) and (answering := gateway_at(settings, other.url)):
             yield Check("note", "gateway", f"one from `run` or `serve` is at {other.url} (process {other.pid})")
+            yield from _health_checks(settings, answering, "restart it")
     if not gateway:
         yield Check("FAIL", "gateway", f"not running at {configured_url(settings)}", "trimtab start")
         return
@@ -72,8 +74,15 @@ def gateway_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator
         yield Check("note", "gateway", f"runs version {health.version}, not {version('trimtab')}", RESTART)
     if not service and receipts(settings):
         yield Check("note", "gateway", "will not come back after a reboot", "trimtab start --service")
-    if health.store != "ok":
-        yield _store_failure(settings, f"the gateway cannot use it, and saves nothing: {health.store}")
+    yield from _health_checks(settings, gateway, RESTART)
+
+
+def unusable_settings_checks(located: Settings, error: SettingsError) -> Iterator[Check]:
+    """All that can be said while the settings do not load."""
+    yield Check("FAIL", "settings", str(error), "correct that: no gateway can start until then")
+    for gateway in answering_gateways(located):
+        rejected = "rejected the file, and " if gateway.health.settings != "ok" else ""
+        yield Check("note", "gateway", f"the one at {gateway.url} {rejected}keeps its earlier settings")
 
 
 def agent_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator[Check]:
@@ -90,17 +99,23 @@ def agent_checks(settings: Settings, gateway: LocalGateway | None) -> Iterator[C
         yield Check("note", "agents", "none is installed", f"trimtab install {'|'.join(AGENTS)}")
 
 
-def usage_checks(settings: Settings, thorough: bool) -> Iterator[Check]:
+def usage_checks(settings: Settings, gateway: LocalGateway | None, thorough: bool) -> Iterator[Check]:
     try:
         with closing(Database(settings.state_dir, settings.database)) as database:
             totals = Ledger(database).totals(since=time.time() - RECENT_SECONDS)
+            # A gateway has tried for itself, and this command may be in a sandbox.
+            problem = "" if gateway else write_problem(database)
     except StoreError as error:
         yield _store_failure(settings, str(error))
         return
     yield Check("ok", "last day", summary_line(totals).removeprefix("trimtab: "))
+    yield from (Check("note", subject.lower(), finding) for subject, finding in setbacks(totals))
+    if problem:
+        yield _store_failure(settings, f"it takes no writes: {problem}")
     if not thorough:
         return
-    yield Check("ok", "store", "PostgreSQL" if settings.database else f"SQLite in {settings.state_dir}")
+    if not problem and (not gateway or gateway.health.store == "ok"):
+        yield Check("ok", "store", "PostgreSQL" if settings.database else f"SQLite in {settings.state_dir}")
     answered = totals.requests - totals.failed
     if not answered:
         yield Check("note", "cache", "no reply in the last day to read cached tokens from", "trimtab doctor --ping")
@@ -156,6 +171,17 @@ def upstream_checks(settings: Settings, gateway: LocalGateway, ping: bool, model
                 yield _unreachable(name, f"no answer through the gateway: {type(error).__name__}")
 
 
+def _health_checks(settings: Settings, gateway: LocalGateway, restart: str) -> Iterator[Check]:
+    health, which = gateway.health, f"the gateway at {gateway.url}"
+    if health.store != "ok":
+        yield _store_failure(settings, f"{which} cannot write to it, and saves nothing: {health.store}")
+    if health.settings != "ok":
+        finding = f"{which} rejected the file, and keeps its earlier settings: {health.settings}"
+        yield Check("FAIL", "settings", finding, f"correct {settings.file} or, if it is as you want it: {restart}")
+    elif health.needs_restart:
+        yield Check("note", "settings", f"{which} needs a restart for: {', '.join(health.needs_restart)}", restart)
+
+
 def _install_checks(settings: Settings, receipt: Receipt, gateway_url: str) -> Iterator[Check]:
     agent = receipt.agent()
     document = agent.document()
@@ -177,8 +203,10 @@ def _install_checks(settings: Settings, receipt: Receipt, gateway_url: str) -> I
 
 def _store_failure(settings: Settings, finding: str) -> Check:
     if settings.database:
-        return Check("FAIL", "store", finding, "check the `database` setting, and that PostgreSQL is up")
-    fix = f"check the space and permissions in {settings.state_dir}; if trimtab.db is damaged, move it away"
+        return Check(
+            "FAIL", "store", finding, "check the `database` setting, and that PostgreSQL is up and takes writes"
+        )
+    fix = f"check the space, permissions and locks in {settings.state_dir}; if trimtab.db is damaged, move it away"
     return Check("FAIL", "store", finding, fix)
 
 

@@ -1,20 +1,18 @@
 """Installing into an agent, and undoing it. Each install has a route in the settings file and a receipt."""
 
 import itertools
-import os
+import secrets
 import shlex
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import msgspec
 import tomlkit
+from msgspec.structs import replace
 from pydantic import HttpUrl
 
 from trimtab.adapters import files
-from trimtab.adapters.agents import AGENTS
 from trimtab.adapters.agents.base import Agent
-from trimtab.adapters.editing.config_file import ConfigFile, Undo, text_digest
+from trimtab.adapters.editing.config_file import ConfigFile, text_digest
 from trimtab.adapters.store.database import Database
 from trimtab.proxy.access import Keyring
 from trimtab.proxy.settings import Settings
@@ -22,6 +20,7 @@ from trimtab.proxy.settings_file import edit_settings
 from trimtab.proxy.setup import SetupError
 from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, parsed
 from trimtab.proxy.setup.local_gateways import PROGRAM, configured_url, local_user, location_flags
+from trimtab.proxy.setup.receipts import Receipt, key_of, receipt_file, receipt_for, receipts, save_receipt
 
 SKILL_COMMANDS = {
     "status": "whether the gateway is up, and which agents use it",
@@ -48,21 +47,6 @@ to run the command outside the sandbox. Do not apply the fixes that `doctor` sug
 """
 
 
-class Receipt(msgspec.Struct, frozen=True):
-    """The stored record of an install, from which it is undone."""
-
-    agent_name: str = msgspec.field(name="host")
-    location: dict[str, str]
-    route: str
-    url: str
-    undo: Undo
-    skill_digest: str
-
-    def agent(self) -> Agent:
-        """The installed one, which need not be the one that this shell's variables select."""
-        return AGENTS[self.agent_name](os.environ | self.location)
-
-
 @dataclass(frozen=True)
 class Installation:
     agent: Agent
@@ -70,22 +54,8 @@ class Installation:
     after: ConfigFile
     upstream: str
     receipt: Receipt
+    receipt_key: str | None
     skill: str | None
-
-
-def receipts(settings: Settings) -> list[Receipt]:
-    found = []
-    for file in sorted(_folder(settings).glob("*.json")):
-        try:
-            found.append(msgspec.json.decode(files.read(file) or "", type=Receipt))
-        except msgspec.DecodeError as error:
-            raise SetupError(f"the record of an install, {file}, is damaged: {error}") from error
-    return found
-
-
-def receipt_for(settings: Settings, agent: Agent) -> Receipt | None:
-    file = agent.config_file.resolve()
-    return next((receipt for receipt in receipts(settings) if receipt.agent().config_file.resolve() == file), None)
 
 
 def plan_install(settings: Settings, agent: Agent, typed_upstream: str | None) -> Installation:
@@ -112,7 +82,10 @@ def plan_install(settings: Settings, agent: Agent, typed_upstream: str | None) -
         after, undo = original.changed(agent.redirect(config, url, upstream))
     skill = _skill_text(location_flags(settings))
     receipt = Receipt(agent.name, agent.location, route, url, undo, text_digest(skill))
-    return Installation(agent, before, after, upstream, receipt, skill if _skill_is_ours(agent, earlier) else None)
+    if earlier and undo is earlier.undo:
+        receipt = replace(receipt, sealed=earlier.sealed)  # its key may yet be found
+    key = (key_of(settings, route) or secrets.token_urlsafe(24)) if receipt.has_password else None
+    return Installation(agent, before, after, upstream, receipt, key, skill if _skill_is_ours(agent, earlier) else None)
 
 
 def save_route(settings: Settings, plan: Installation) -> None:
@@ -126,6 +99,8 @@ def save_route(settings: Settings, plan: Installation) -> None:
             routes[plan.receipt.route] = {"upstream": plan.upstream, "user": local_user(settings), "project": "auto"}
         elif HttpUrl(str(routes[plan.receipt.route]["upstream"])) != HttpUrl(plan.upstream):
             routes[plan.receipt.route]["upstream"] = plan.upstream
+        if plan.receipt_key and "receipt_key" not in routes[plan.receipt.route]:
+            routes[plan.receipt.route]["receipt_key"] = plan.receipt_key
 
     edit_settings(settings.file, change)
 
@@ -134,9 +109,9 @@ def apply(settings: Settings, plan: Installation) -> None:
     if plan.agent.document() != plan.before:
         raise SetupError(f"{plan.before.file} changed just now; run the command again")
     # The receipt comes first, so that no change is ever without one.
-    record = _folder(settings) / f"{plan.receipt.route}.json"
+    record = receipt_file(settings, plan.receipt.route)
     earlier = files.read(record)
-    files.put(record, msgspec.json.encode(plan.receipt).decode())
+    save_receipt(settings, plan.receipt, plan.receipt_key)
     try:
         plan.after.save()
     except files.ConfigError:
@@ -154,7 +129,7 @@ def undo_install(settings: Settings, agent: Agent, receipt: Receipt, restored: C
         with suppress(OSError):
             skill.parent.rmdir()
             skill.parent.parent.rmdir()
-    (_folder(settings) / f"{receipt.route}.json").unlink()
+    receipt_file(settings, receipt.route).unlink()
     edit_settings(settings.file, lambda document: document.get("routes", {}).pop(receipt.route, None))
 
 
@@ -180,7 +155,3 @@ def _free_route(settings: Settings, agent: Agent) -> str:
     taken = {*settings.routes, *(receipt.route for receipt in receipts(settings))}
     names = itertools.chain([agent.name], (f"{agent.name}-{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)
-
-
-def _folder(settings: Settings) -> Path:
-    return settings.state_dir / "installs"

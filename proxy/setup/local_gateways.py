@@ -15,7 +15,7 @@ from typing import TypeVar
 import httpx2
 import msgspec
 
-from trimtab.adapters import files
+from trimtab.adapters import files, owners
 from trimtab.proxy.processes import local_url, module_command, running_gateways
 from trimtab.proxy.settings import PREFIX, Settings
 from trimtab.proxy.setup import SetupError
@@ -38,6 +38,9 @@ class Health:
     pid: int
     mode: str
     store: str
+    # A gateway of an earlier release may still be running.
+    settings: str = "ok"
+    needs_restart: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -142,11 +145,10 @@ def wait_for(look: Callable[[], Found], seconds: float) -> Found:
 
 def _spawn(settings: Settings, flags: Mapping[str, str], log: Path, private: bool) -> subprocess.Popen[bytes]:
     try:
-        log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The previous log is kept once, so that a restart does not wipe the reason for it.
         if log.exists():
             log.replace(log.with_suffix(".old.log"))
-        log.touch(mode=0o600)
+        owners.make_file(log)
         with log.open("ab") as stream:
             return subprocess.Popen(
                 [*PROGRAM, "serve", *location_flags(settings), *(["--exit-with-parent"] if private else [])],

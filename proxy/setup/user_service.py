@@ -14,6 +14,7 @@ from trimtab.adapters import files
 from trimtab.adapters.editing.config_file import text_digest
 from trimtab.proxy.settings import PREFIX, Settings
 from trimtab.proxy.setup import SetupError
+from trimtab.proxy.setup.addresses import has_password
 from trimtab.proxy.setup.local_gateways import PROGRAM, location_flags, log_file
 
 # A service starts with none of the shell's variables. Keys are not among these, since they would be written to disk.
@@ -75,18 +76,18 @@ class Service(ABC):
         """Why the gateway cannot be a service here, if it cannot."""
         if not self.available():
             return "there is no systemd or launchd user session here"
-        for name in _key_variables(self._settings.model_dump()):
+        secrets = {name: "password" for name, value in _shell_variables().items() if has_password(value)}
+        for name, kind in (secrets | dict.fromkeys(_key_variables(self._settings.model_dump()), "key")).items():
             if not self.has_variable(name):
-                return (
-                    f"a service would lack the key in {name}, which trimtab does not store ({self.how_to_share(name)})"
-                )
+                how = self.how_to_share(name)
+                return f"a service would lack the {kind} in {name}, which trimtab does not store ({how})"
         return None
 
     def installed(self) -> bool:
         return self.file.exists()
 
     def install(self) -> None:
-        variables = {k: v for k, v in sorted(os.environ.items()) if k.upper() in INHERITED or k.startswith(PREFIX)}
+        variables = {name: value for name, value in _shell_variables().items() if not has_password(value)}
         command = [*PROGRAM, "serve", *location_flags(self._settings)]
         files.write(self.file, self.definition(command, variables), mode=0o600)
 
@@ -154,7 +155,7 @@ class Launchd(Service):
         return _succeeds("launchctl", "getenv", name) and bool(_run("launchctl", "getenv", name).strip())
 
     def how_to_share(self, name: str) -> str:
-        return f"run `launchctl setenv {name} KEY` at each login"
+        return f"run `launchctl setenv {name} VALUE` at each login"
 
     def definition(self, command: list[str], variables: dict[str, str]) -> str:
         job = {
@@ -192,6 +193,12 @@ class Launchd(Service):
 
 def user_service(settings: Settings) -> Service:
     return Launchd(settings) if sys.platform == "darwin" else Systemd(settings)
+
+
+def _shell_variables() -> dict[str, str]:
+    return {
+        name: os.environ[name] for name in sorted(os.environ) if name.upper() in INHERITED or name.startswith(PREFIX)
+    }
 
 
 def _key_variables(options: dict[str, Any]) -> Iterator[str]:

@@ -8,7 +8,9 @@ from tests.support.gateway import eventually
 from tests.support.upstream import Raw
 from tests.support.wire import Say
 from trimtab.adapters.store.database import StoreError
+from trimtab.policies.accounting import Usage
 from trimtab.proxy.cli import main
+from trimtab.proxy.gateway.flight import Flight
 
 
 def report(tmp_path, *flags):
@@ -146,3 +148,15 @@ def test_a_steadied_clock_is_the_stabilizers_saving(gateway, upstream):
         agent.results(output(minute) + "\n\x1b[32mpassed\x1b[0m" * 3)
     savings = gateway.rows(4)[-1].savings
     assert savings["stabilizer"] > 20 * savings["terminal"] > 0
+
+
+def test_requests_with_dropped_reasoning_are_counted_once_each(gateway, upstream, tmp_path, monkeypatch):
+    for number, rounds in enumerate([[0], [2, 3], [3]], 1):
+        monkeypatch.setattr(Flight, "usages", [Usage(100, 0, 0, 5, dropped) for dropped in rounds])
+        Agent(gateway, upstream, "messages").user("Hi").send()
+        rows = gateway.rows(number)
+
+    assert [row.dropped for row in rows] == [0, 3, 3]
+    assert report(tmp_path, "--json")["dropped_reasoning_requests"] == 2
+    assert "dropped some from 2 requests" in report(tmp_path)
+    assert "trimtab_dropped_reasoning_requests_total 2.0" in gateway.http.get("/metrics").text

@@ -138,6 +138,24 @@ def test_sigterm_takes_no_new_request_and_lets_a_stream_finish(upstream, tmp_pat
     assert '"requests": 1,' in CliRunner().invoke(main, ["report", "--json", "--state-dir", str(tmp_path)]).output
 
 
+def test_replaced_workers_keep_the_upstream_and_the_mode_in_force(upstream, tmp_path):
+    upstream.default = Raw([b"{}"], headers={"content-type": "application/json"})
+    file = tmp_path / "trimtab.toml"
+    with closing(GatewayProcess(upstream.url, tmp_path, "--workers", "2", "--mode", "conservative")) as gateway:
+        file.write_text(f'messages_upstream = "{upstream.url}/inhouse"')
+        httpx2.get(f"{gateway.url}/healthz", trust_env=False, timeout=60)
+        assert CliRunner().invoke(main, ["mode", "aggressive", "--state-dir", str(tmp_path)]).exit_code == 0
+        file.write_text("")
+
+        for worker in psutil.Process(gateway.process.pid).children():
+            worker.kill()
+            eventually(lambda: is_gone(worker))  # noqa: B023
+
+        assert httpx2.get(f"{gateway.url}/healthz", trust_env=False, timeout=60).json()["mode"] == "aggressive"
+        gateway.http.get("/v1/models", headers={"anthropic-version": "2023-06-01"})
+        assert upstream.last.path.startswith("/inhouse/")
+
+
 def test_workers_count_together_are_replaced_and_end_with_a_killed_parent(upstream, tmp_path):
     with closing(GatewayProcess(upstream.url, tmp_path, "--workers", "2")) as gateway:
         parent = psutil.Process(gateway.process.pid)

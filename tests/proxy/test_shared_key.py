@@ -109,14 +109,40 @@ def test_it_serves_no_route_to_stored_objects_or_the_account(gateway, key, upstr
         "GET /v1/models/%2e%2e",
         "GET /v1/models/x%2F..%2F..%2Ffiles",
         "GET /v1/models/..;/files",
+        "GET /v1/models/a/../../files",
+        "GET /v1/models/a%252F%252e%252e",
+        "HEAD /v1/files",
+        "GET /openai/v1/files",
+        "GET /openai/responses/resp_1",
+        "POST /openai/deployments/mine",
+        "POST /openai/deployments/a%2Fb/chat/completions",
         "POST /v1/responses/./resp_1/cancel",
         "POST /v1/chat/completions?_method=GET",
         "POST /v1/chat/completions?beta=true;_method=GET",
     ]:
         assert verbatim(gateway, *request.split(), key) in (400, 403), request
     assert upstream.received == []
-    for request in ("GET /v1/models/gpt-5.4", "POST /v1/messages/count_tokens?beta=true"):
-        assert verbatim(gateway, *request.split(), key) == 200
+    for request in [
+        "GET /v1/models/gpt-5.4",
+        "GET /v1/models/openai/gpt-5.5",
+        "GET /v1/models/%40cf%2Fmeta%2Fllama%3Afree",
+        "POST /v1/messages/count_tokens?beta=true",
+        "POST /openai/deployments/my-gpt.5/chat/completions?api-version=2024-10-21",
+        "POST /openai/deployments/mine/embeddings?api-version=2024-10-21",
+        "POST /openai/v1/responses",
+        "POST /openai/responses?api-version=preview",
+        "GET /openai/v1/models",
+    ]:
+        assert verbatim(gateway, *request.split(), key) == 200, request
+        assert "secret-main" in json.dumps(upstream.last.headers)
+
+
+@pytest.mark.parametrize("greeting", ["HEAD /", "GET /api/hello"])
+def test_a_test_of_the_connection_goes_up_without_it(gateway, key, upstream, greeting, monkeypatch):
+    monkeypatch.setattr(handler := upstream._server.RequestHandlerClass, "do_HEAD", handler.do_GET, raising=False)
+
+    assert verbatim(gateway, *greeting.split(), key) == 200
+    assert "secret" not in json.dumps(upstream.last.headers) and key not in json.dumps(upstream.last.headers)
 
 
 def test_a_websocket_is_still_told_to_fall_back(gateway, key, upstream):
@@ -166,6 +192,10 @@ def test_compression_hides_no_reference(gateway, key, upstream):
         b'{"tools": [{"type": "code_interpreter", "container": {"type": "auto", "file_ids": ["file-1"]}}]}',
         b'{"messages": [{"content": [{"type": "document", "source": {"type": "file", "file_id": "file_1"}}]}]}',
         b'{"type": "reasoning", "id": "x", "content": "x", "previous_response_id": "resp_1"}',
+        b'{"type": "tool_use", "input": [{"id": "msg_1"}]}',
+        b'{"input": [{"type": "shell_call", "action": {}, "environment": {"container_id": "cntr_1"}}]}',
+        b'{"input": [{"type": "function_call_output", "output": [{"type": "input_file", "file_id": "file-1"}]}]}',
+        b'{"data_sources": [{"type": "azure_search", "parameters": {"index_name": "theirs"}}]}',
         pytest.param(b"[" * 100_000, id="deep"),
     ],
 )
@@ -181,6 +211,11 @@ def test_a_body_may_not_name_a_stored_object(body):
         {"tools": [{"name": "read", "parameters": {"properties": {"file_id": {"type": "string"}, "id": {"a": 1}}}}]},
         {"messages": [{"content": [{"type": "tool_use", "id": "toolu_1", "input": {"container": "web"}}]}]},
         {"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]},
+        {"input": [{"type": "local_shell_call", "action": {"type": "exec", "env": {"container": "podman"}}}]},
+        {"input": [{"type": "tool_search_call", "arguments": {"id": 7, "conversation": "general"}}]},
+        {"input": [{"type": "computer_call", "pending_safety_checks": [{"id": "cu_1", "code": "malicious"}]}]},
+        {"messages": [{"tool_calls": [{"id": "call_1", "function": {"arguments": {"file_id": 3}}}]}]},
+        {"tools": [{"type": "mcp", "headers": {"Conversation": "general"}}]},
     ],
 )
 def test_the_same_words_in_a_callers_own_data_are_no_reference(body):

@@ -120,6 +120,8 @@ function describeRequest(row) {
     row.rewrite && `Rewrite: ${row.rewrite.reason}`,
     row.recalls > 0 && `${counted(row.recalls, "recall")}; the tokens of every round are counted`,
     row.miss && capitalized(row.miss),
+    row.paused && "No new edits, after the upstream refused one",
+    row.dropped > 0 && `The provider dropped ${counted(row.dropped, "block")} of reasoning`,
   ];
   return [
     html("strong", {}, `Request ${whole(row.number)} · ${moment(row.time)}`),

@@ -121,6 +121,10 @@ export function caveats({ totals, unpriced_models: unpriced }) {
       `The provider gave no cache figure for ${counted(totals.cache_unreported, "request")}, so that cost is an estimate.`,
     totals.failed > 0 && `${counted(totals.failed, "request")} failed.`,
     totals.fail_opens > 0 && `Fallbacks after a fault: ${whole(totals.fail_opens)}. The gateway's log has the causes.`,
+    totals.paused_requests > 0 &&
+      `${counted(totals.paused_requests, "request")} got no new edits, after the upstream refused one.`,
+    totals.dropped_reasoning_requests > 0 &&
+      `The provider dropped reasoning from ${counted(totals.dropped_reasoning_requests, "request")}.`,
   ].filter(Boolean);
   return (
     lines.length > 0 &&

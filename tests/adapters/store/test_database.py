@@ -5,11 +5,13 @@ from contextlib import closing
 from importlib import import_module
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from tests.support import memory
 from trimtab.adapters.store.database import Database, NewerSchemaError, StoreError, metadata, read_facts, write_fact
+from trimtab.adapters.store.ledger import Ledger, Row, ledger
 
 database_url = memory.database_url
 pytestmark = pytest.mark.usefixtures("real_migrations")
@@ -26,6 +28,19 @@ def test_the_migrations_build_the_tables_as_the_code_defines_them(database):
 
     with database.transaction() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_the_released_ledger_gains_its_new_columns(database, monkeypatch):
+    row, upgrade = Row(1.0, "model", cost=7), command.upgrade
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0003"))
+        with database.transaction() as connection:
+            released = {name: value for name, value in vars(row).items() if name not in ("paused", "dropped")}
+            connection.execute(ledger.insert(), released)
+
+    database.migrate()
+
+    assert list(Ledger(database).rows()) == [row]
 
 
 def test_a_newer_schema_is_refused_and_left_as_it_is(database, tmp_path, database_url):

@@ -45,6 +45,7 @@ def varied_rows():
             row.uncached, row.cached, row.written = 100, chance.choice([None, 900]), chance.choice([None, 5])
             row.cost, row.direct_cost, row.direct_tokens = chance.uniform(0, 500), chance.uniform(0, 500), 1_500
             row.output, row.fail_opens = 20, int(number % 19 == 0)
+            row.paused, row.dropped = number % 6 == 1, number % 4
             row.savings = {chance.choice(["html", "keep_last"]): row.direct_cost - row.cost}
             row.miss, row.miss_cost = ("expired", 40.0) if number % 11 == 0 else ("", 0.0)
             row.rewrite = {"saving": 1} if number % 7 == 0 else None
@@ -72,6 +73,9 @@ def test_totals_are_the_sums_of_the_rows(database, since, tenant):
         "rewrites": sum(row.rewrite is not None for row in requests),
         "recalls": sum(row.recalls for row in requests),
         "fail_opens": sum(row.fail_opens for row in requests),
+        "paused_requests": sum(row.paused for row in requests),
+        "paused_conversations": 1,
+        "dropped_reasoning_requests": sum(row.dropped > 0 for row in requests),
         "helper_calls": len(rows) - len(requests),
         "estimated_direct_tokens": sum(row.direct_tokens for row in requests),
         "miss_count": len(misses),

@@ -248,6 +248,17 @@ def test_the_keyboard_reaches_and_reads_everything(page, busy):
     expect(page.get_by_role("region", name="After")).to_contain_text("60 passed")
 
 
+def test_a_pause_and_dropped_reasoning_show_in_the_totals_and_the_request(page, gateway):
+    gateway.services.ledger.append([Row(time.time(), "m", "c", measured=True, uncached=9, paused=True, dropped=3)])
+    page.goto(sample.link(gateway))
+    page.locator("td a").click()
+    page.get_by_role("heading", name="Prompt tokens per request").wait_for()
+    expect(page.locator(".caveats")).to_contain_text(re.compile("1 request got no new edits.*reasoning from 1 request"))
+    tab_to(page, page.locator(".chart"))
+    page.keyboard.press("Home")
+    expect(page.locator(".tip")).to_contain_text(re.compile("No new edits.*dropped 3 blocks of reasoning"))
+
+
 def test_new_requests_do_not_take_away_what_is_being_read(new_page, gateway, upstream):
     agent = Agent(gateway, upstream, "chat").user("Go.")
     sample.run(agent, "curl localhost/api", sample.listing("a"))

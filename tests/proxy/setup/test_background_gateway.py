@@ -1,4 +1,5 @@
 import json
+import os
 import plistlib
 import shutil
 import socket
@@ -131,3 +132,46 @@ def test_a_service_that_fails_leaves_a_plain_gateway(trimtab, program):
     assert "unit is masked" in trimtab("start", "--service", code=1)
     assert not Systemd(load_settings()).installed()
     assert find_gateway(load_settings())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("HTTPS_PROXY", "me:hunter2@proxy.example:3128"),
+        ("TRIMTAB_MESSAGES_UPSTREAM", "https://hunter2@corp.example"),
+        ("TRIMTAB_DATABASE", "postgresql://me@db.example/trimtab?password=hunter2"),
+    ],
+)
+def test_a_password_is_not_stored_for_a_service(program, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv("TRIMTAB_USER", "ada@corp.example")
+    service = Systemd(load_settings())
+    program("systemctl", "#!/bin/sh\n")
+    assert f"would lack the password in {name}" in service.obstacle()
+
+    program("systemctl", f"#!/bin/sh\necho {name}=set\n")
+    assert service.obstacle() is None
+    service.install()
+    assert "hunter2" not in service.file.read_text() and "ada@corp.example" in service.file.read_text()
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs root")
+@pytest.mark.usefixtures("forked_gateways")
+def test_a_gateway_that_root_starts_leaves_the_state_to_its_user(trimtab, home):
+    for path in (home / "state", load_settings().file):
+        os.chown(path, 4321, 8765)
+
+    trimtab("start")
+    trimtab("visual", "--no-browser")
+
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in (home / "state").rglob("*")} == {(4321, 8765)}
+
+
+@pytest.mark.usefixtures("forked_gateways")
+def test_no_agent_is_pointed_at_a_gateway_that_rejects_its_route(trimtab, codex_file):
+    trimtab("start")
+    file = load_settings().file
+    file.write_text(file.read_text().replace("upstream", "# "))
+
+    assert "'upstream' is gone" in trimtab("install", "codex", code=1)
+    assert "/via/" not in codex_file.read_text()

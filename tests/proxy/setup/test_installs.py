@@ -1,4 +1,5 @@
 import json
+import os
 import tomllib
 
 import pytest
@@ -180,3 +181,57 @@ def test_a_gateway_that_would_turn_the_agent_away_is_refused(trimtab, codex_file
     monkeypatch.setenv("TRIMTAB_REQUIRE_KEYS", "true")
     assert "access keys" in trimtab("install", "codex", code=1)
     assert "/via/" not in codex_file.read_text()
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs root")
+@pytest.mark.parametrize("agent", AGENTS)
+def test_what_root_writes_in_a_users_home_is_the_users(trimtab, home, codex_file, agent, monkeypatch):
+    def of_others():
+        return [path for path in home.rglob("*") if (path.stat().st_uid, path.stat().st_gid) != (4321, 8765)]
+
+    monkeypatch.setenv("TRIMTAB_STATE_DIR", str(home / "new" / "state"))
+    monkeypatch.setenv("TRIMTAB_PORT", str(tomllib.loads((home / "state/trimtab.toml").read_text())["port"]))
+    write_config("openclaw", OPENCLAW)
+    for path in (home, *home.rglob("*")):
+        os.chown(path, 4321, 8765)
+
+    for command in (["install", agent], ["mode", "aggressive"], ["uninstall", agent], ["keys", "add", "ada"]):
+        trimtab(*command)
+        assert of_others() == [], command
+
+
+def with_password(agent, codex_file, address):
+    text = {
+        "codex": f"openai_base_url = '{address}'\n",
+        "openclaw": OPENCLAW.replace("https://mine.example/v1", address),
+        "claude-code": json.dumps({"env": {"ANTHROPIC_BASE_URL": address}}).replace("/", "\\/"),
+    }
+    return write_config(agent, text[agent])
+
+
+@pytest.mark.parametrize("flags", [[], ["--upstream", "https://you:hunter2@other.example"]])
+@pytest.mark.parametrize("address", ["https://me:hunter2@corp.example/v1", "https://corp.example/v1?key=hunter2"])
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_password_is_copied_only_to_the_settings_and_comes_back(trimtab, home, codex_file, agent, address, flags):
+    file = with_password(agent, codex_file, address)
+    before = file.read_bytes()
+
+    output = trimtab("install", agent, *flags)
+    installed = snapshot(home)
+    output += trimtab("install", agent, *flags)
+    assert snapshot(home) == installed
+    assert {path for path, content in installed.items() if b"hunter2" in content} - {file} == {load_settings().file}
+
+    output += trimtab("status", code=1) + trimtab("uninstall", agent)
+    assert file.read_bytes() == before
+    assert "hunter2" not in output
+
+
+def test_without_its_key_a_receipt_undoes_all_but_the_password(trimtab, codex_file):
+    settings = load_settings().file.read_text()
+    with_password("codex", codex_file, "https://me:hunter2@corp.example/v1")
+    trimtab("install", "codex")
+    load_settings().file.write_text(settings)
+
+    assert "add the password" in trimtab("uninstall", "codex")
+    assert tomllib.loads(codex_file.read_text()) == {"openai_base_url": "https://corp.example/v1"}
