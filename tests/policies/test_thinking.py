@@ -122,5 +122,5 @@ def test_what_the_provider_dropped_is_counted(gateway, upstream, dialect, stream
     agent.work(2, thinking="Hm.")
     agent.headers["x-trimtab-mode"] = "off"
     agent.post(stream=stream)
-    assert [row.dropped_reasoning for row in gateway.rows(3)] == [0, 0, 2]
+    assert [row.dropped for row in gateway.rows(3)] == [0, 0, 2]
     upstream.dropped.clear()
