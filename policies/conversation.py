@@ -73,6 +73,7 @@ class Item:
     images: int = 0
     image_tokens: int = 0  # of `tokens`
     signed: bool = False  # thinking that is valid only behind the prefix it was made with
+    issued: str = ""  # of unsigned thinking, the ciphertext's digest or the id that the provider gave it
     pinned: bool = False  # holds something that the provider acts on
     breakpoint: str | None = None  # the lifetime of a cache breakpoint of the client's on it, "" for the default
     keyed_as: Kind | None = None  # the kind under which stored conversations know it, if that is another

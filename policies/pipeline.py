@@ -121,13 +121,21 @@ def _extend(conversation: Conversation, previous: Decision | None, inputs: Input
         edits=dict(previous.edits),
         additions=dict(previous.additions),
     )
-    for at, additions in previous.additions.items():
-        own = tuple(addition for addition in additions if inputs.memory.may_see(addition.thread))
-        if own != additions:
-            decision.additions[at] = own
     for reply, exchange in inputs.exchanges:
         splice(exchange, conversation.items, reply, decision)
+    for at, additions in decision.additions.items():
+        decision.additions[at] = tuple(addition for addition in additions if _still_fits(addition, inputs))
     return decision
+
+
+def _still_fits(addition: Addition, inputs: Inputs) -> bool:
+    """The caller may have changed threads, or gone over to a model that takes no late system message."""
+    late = addition.cause is Cause.STABILIZER and addition.kind is Kind.SYSTEM
+    return inputs.memory.may_see(addition.thread) and (not late or _takes_late_system(inputs))
+
+
+def _takes_late_system(inputs: Inputs) -> bool:
+    return inputs.rules.late_system and Feature.LATE_SYSTEM not in inputs.refused
 
 
 def _stabilize(conversation: Conversation, decision: Decision, inputs: Inputs) -> StableHead:
@@ -156,7 +164,7 @@ def _closing_role(conversation: Conversation, inputs: Inputs) -> Kind | None:
     thinks = conversation.thinks or conversation.signed_end > 0 or rules.thinks
     if conversation.reply_end == len(conversation.items):
         return None  # a reply that the client has begun must come last
-    if rules.late_system and Feature.LATE_SYSTEM not in inputs.refused:
+    if _takes_late_system(inputs):
         # Thinking makes a note stay, and behind a message that the client moves it has no place to stay in.
         return None if thinks and rules.binding != "none" and conversation.transients else Kind.SYSTEM
     # A user's message would end the turn that the model is thinking in.

@@ -15,7 +15,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from trimtab.policies.options import Options
 
 # What clouds and routers add: "global.anthropic.", "databricks-"; "@20250929", ":nitro", "[1m]", "-20250929-v1".
-_VENDOR = re.compile(r".*?[.-](?=(?:claude|gpt|gemini)-)")
+_VENDOR = re.compile(r".*?[.-](?=(?:claude|gpt|gemini|[a-z]+tral)-|deepseek\.)")
+_VERSION_FIRST = re.compile(r"claude-([4-9](?:-\d)?)-([a-z]+)")  # the order of Claude 3, which a router has kept
 _VARIANT = re.compile(r"[@:\[].*")
 _VERSION = re.compile(r"(-\d{4}-\d\d-\d\d|-\d{8}|-latest)?(-v\d+)?$")
 
@@ -115,8 +116,8 @@ def plain_name(model: str) -> str:
     if vendor := _VENDOR.match(name):
         name = name[vendor.end() :]
     if name.startswith("claude-"):
-        return _VERSION.sub("", name.replace(".", "-"))
-    return _without_route(name)
+        return _VERSION_FIRST.sub(r"claude-\2-\1", _VERSION.sub("", name.replace(".", "-")))
+    return _without_route(name.replace("deepseek.", "deepseek-"))
 
 
 def _without_route(model: str) -> str:

@@ -91,12 +91,14 @@ def stabilize(conversation: Conversation, known: Head, notes: NoteRules) -> Stab
             known, tools_key=tools.key, tools_order=tools.order, tools_text=tools.text if known.stabilized else ""
         )
     sent_tools = known.tools_text or tools.text
-    stable = _stabilize_system(tuple(item.text for item in conversation.system), known, notes)
+    # An older head may have moved lines out of a field that the provider reads last. They stay where they were sent.
+    trailing = () if known.keeps_sections else conversation.trailing
+    stable = _stabilize_system(tuple(item.text for item in (*trailing, *conversation.system)), known, notes)
     return StableHead(
         stable.head,
         stable.key + known.tools_order,
         stable.shared_key + tools.key,
-        stable.edits,
+        {at - len(trailing): edit for at, edit in stable.edits.items() if at >= len(trailing)},
         stable.behind,
         stable.closing,
         sent_tools if sent_tools != tools.text else None,

@@ -38,6 +38,7 @@ _HEADERS = re.compile(
 
 _REFERENCES = {
     "previous_response_id",
+    "previous_message_id",
     "conversation",
     "file_id",
     "file_ids",

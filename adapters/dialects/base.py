@@ -29,7 +29,7 @@ _FEATURE_NAMES = {
     ),
     Feature.DROP_THINKING: re.compile(rb"block_binding|thinking-binding-controls"),
 }
-_BINDING = re.compile(rb"signature|prefix|modified|bound")
+_BINDING = re.compile(rb"signature|prefix(?!_mismatch_behavior)|modified|bound")  # that is a field of the request
 _OVERFLOW = re.compile(
     rb"context_(?:length|window)_exceeded|exceed_context_size|maximum (?:context|prompt|model) length"
     rb"|(?:prompt|input) (?:is )?too long|input token count[^.]{0,40}exceeds|range of input length"

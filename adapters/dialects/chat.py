@@ -123,7 +123,15 @@ class Chat(Dialect):
         return [*tools, {"type": "function", "function": function}]
 
     def reply(self, field: Field, calls: CallFilter | None) -> Reply:
-        return ChatReply(calls, shows_usage=not self.usage_fields(field))
+        # A filter follows one choice, and the gateway hides nothing where there are several.
+        return ChatReply(calls if field("n") in (None, 1) else None, shows_usage=not self.usage_fields(field))
+
+    def only_opens(self, event: Json) -> bool:
+        if event.get("error") or not fits(event, ChatBody):
+            return False
+        choices = event.get("choices") or []
+        said = (value for choice in choices for value in _without(choice.get("delta") or {}, "role").values())
+        return not any(said) and not any(choice.get("finish_reason") for choice in choices)
 
     def usage_fields(self, field: Field) -> Json:
         options = field("stream_options")
@@ -213,7 +221,8 @@ class ChatReply(Reply):
                 return b""
             return self._hold(chunk, event.raw) if self.filter and (self.ended or self.altered) else event.raw
         if not self.filter:
-            self.ended |= any(choice.get("finish_reason") for choice in choices)
+            calling = any((choice.get("delta") or {}).get("tool_calls") for choice in choices)
+            self.ended = (self.ended and not calling) or any(choice.get("finish_reason") for choice in choices)
             return event.raw
         return self._feed_choice(event, chunk, choices[0], self.filter)
 
@@ -229,6 +238,8 @@ class ChatReply(Reply):
         if finish:
             self.ended, self.complete = True, finish not in ("length", "content_filter")
             self._held = [(one, raw) for one, raw in self._held if not one.get("choices")]
+        elif fragments:
+            self.ended = self.complete = False  # some bridges finish after each call, and go on
         if self.ended and not fragments and not any(_without(said, "role").values()):
             return self._hold(chunk, event.raw)
         if finish:

@@ -108,6 +108,7 @@ class Responses(Dialect):
             identity = encrypted or [message.get("summary"), message.get("content") or None]
             tokens = len(encrypted) // _ENCRYPTED_CHARACTERS_PER_TOKEN
             item = Item(Kind.REASONING, opaque=content.opaque(identity), tokens=tokens)
+            item.issued = item.opaque if encrypted else str(message.get("id") or "")
         else:
             item = content.unknown_item(message)
         return [(item, message)]

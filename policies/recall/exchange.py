@@ -43,8 +43,9 @@ def fingerprint(reply: Sequence[Item]) -> bytes:
 
 
 def thinking_print(reply: Sequence[Item]) -> bytes | None:
-    """No two replies have the same thinking, so a note that is stored under this cannot reach another conversation."""
-    return next((digest("thinking", item.key.hex()) for item in reply if item.kind is Kind.REASONING), None)
+    """A provider signs or names no two replies alike, so a note stored under this cannot reach another conversation."""
+    unique = (item.issued or item.key.hex() for item in reply if item.signed or item.issued)
+    return next((digest("thinking", name) for name in unique), None)
 
 
 def reply_at(items: Sequence[Item], position: int) -> range:

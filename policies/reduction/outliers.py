@@ -88,12 +88,12 @@ def _outliers(members: Iterable[Member]) -> Outliers:
         usual.update(places if len(places) >= total * _USUAL_SHARE else ())
         for column in zip_longest(*group.values(), fillvalue=""):
             filled = list(compress(places, column))  # a short line has no value in the later columns
-            odd.update(filled[at] for at in _odd_values(list(filter(None, column)), few))
+            odd.update(filled[at] for at in _odd_values(list(filter(None, column))))
     irregular = len(rare) > total * _IRREGULAR_SHARE
     return Outliers(odd if irregular else odd | rare, usual, irregular)
 
 
-def _odd_values(column: Sequence[str], few: int) -> Iterator[int]:
+def _odd_values(column: Sequence[str]) -> Iterator[int]:
     counts = Counter(column)
     examples = list(counts)
     if len(counts) > _FEW_VALUES:
@@ -105,9 +105,13 @@ def _odd_values(column: Sequence[str], few: int) -> Iterator[int]:
     if len(counts) <= min(_FEW_VALUES, len(column) // _CONTRAST):
         yield from map(column.index, examples)
     typical = sum(count * count for count in counts.values()) / max(len(column), 1)
-    rare = {value for value, count in counts.items() if count <= min(few, typical / _CONTRAST)}
+    rare = {value for value, count in counts.items() if count <= typical / _CONTRAST}
     if rare and sum(counts[value] for value in rare) <= len(column) * _FREE_TEXT_SHARE:
-        yield from (at for at, value in enumerate(column) if value in rare)
+        seen: Counter[str] = Counter()
+        for at, value in enumerate(column):
+            seen[value] += 1
+            if value in rare and seen[value] <= _MOST_RARE:
+                yield at
 
 
 def _form(value: str, measures: bool) -> str:

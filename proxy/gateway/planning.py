@@ -184,7 +184,7 @@ class Planner:
         stored, exchanges = store.find(links, variant_of(conversation.head_key)), []
         if stored and stored.recalled and (reply := reply_at(items, stored.decision.length)):
             said, link = items[reply.start : reply.stop], links[stored.decision.length]
-            keys = filter(None, (fingerprint(said), thinking_print(said)))
+            keys = filter(None, (thinking_print(said), fingerprint(said)))
             exchange = next(filter(None, (store.exchange(link, key) for key in keys)), None)
             if exchange and reply.stop <= conversation.length:
                 exchanges.append((reply, exchange))

@@ -70,10 +70,10 @@ class Recalls:
         """Before the client has the end of the reply, so that its next request finds this."""
         outcome, exchange = self._plan.outcome, self._exchange
         note, thinking = outcome.outbound.closing if outcome.keeps_note else None, thinking_print(self._shown)
+        key = fingerprint(self._shown)
         if note and thinking:
-            exchange = replace(exchange, rounds=[note, *exchange.rounds])
-        key = fingerprint(self._shown) if self._rounds else thinking
-        if key and (exchange.rounds or exchange.beside):
+            key, exchange = thinking, replace(exchange, rounds=[note, *exchange.rounds])
+        if exchange.rounds or exchange.beside:
             with self._flight.fail_open("store", StoreError):
                 self._services.decisions.save_exchange(self._plan.links[-1], key, outcome.decision, exchange)
 

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 
 import httpx2
+from cachetools import LRUCache
 
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.store.database import StoreError
@@ -23,6 +24,8 @@ REFUSALS = (400, 404, 413, 422)
 # Local servers answer this when their chat template rejects a message.
 TEMPLATE_FAILURE = 500
 SHRINK_AFTER_OVERFLOW = 0.75
+# An error that names nothing may have had another cause, so it takes this many in a row to give a feature up.
+UNNAMED_REFUSALS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Answer:
 class Sender:
     def __init__(self, services: Services, planner: Planner, upstream: UpstreamClient) -> None:
         self._services, self._planner, self._upstream = services, planner, upstream
+        self._suspicions: LRUCache[str, int] = LRUCache(1024)  # by endpoint; only the event loop uses it
 
     async def send(self, flight: Flight, attempt: Attempt) -> httpx2.Response:
         """The response that the client should get, or go on with. `flight.plan` says what was sent for it."""
@@ -46,6 +50,8 @@ class Sender:
             if following is None:
                 break
             refused, attempt = answer, following
+        if answer.response.is_success and attempt.plan and Feature.DROP_THINKING in attempt.plan.features:
+            self._suspicions.pop(attempt.plan.parsed.endpoint, None)
         if answer.response.is_success and flight.parsed:
             self._services.accepted_tokens.add(flight.parsed.caller)
         return await self._conclude(flight, answer, refused) if refused else answer.response
@@ -114,7 +120,7 @@ class Sender:
         match last.reason:
             case Reason.PLANNED if taken:
                 # Only now is it sure that the fault was not the client's own.
-                for feature in flight.refused:
+                for feature in flight.refused - self._unproven(flight.dialect, plan, refused):
                     await asyncio.to_thread(self._services.observations.note_refusal, plan.parsed.endpoint, feature)
             case Reason.ORIGINAL if taken and last.plan:
                 await self._store(flight, plan, paused(plan.outcome.decision, last.plan.outcome.outbound), plan.stored)
@@ -127,6 +133,12 @@ class Sender:
             case Reason.ORIGINAL_AFTER_RECALL if not taken:
                 return refused.response
         return answer.response
+
+    def _unproven(self, dialect: Dialect, plan: Plan, refused: Answer) -> set[Feature]:
+        if dialect.blamed_feature(refused.error, plan.features):
+            return set()
+        count = self._suspicions[plan.parsed.endpoint] = self._suspicions.get(plan.parsed.endpoint, 0) + 1
+        return {Feature.DROP_THINKING} if count < UNNAMED_REFUSALS else set()
 
     async def _store(self, flight: Flight, plan: Plan, decision: Decision, over: StoredDecision | None) -> None:
         with flight.fail_open("store", StoreError):

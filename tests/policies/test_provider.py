@@ -20,6 +20,7 @@ def rules(model, dialect="messages", **flags):
         ("anthropic/claude-opus-5.6:nitro", "claude-opus-5-6"),
         ("databricks-claude-sonnet-4-6", "claude-sonnet-4-6"),
         ("claude-sonnet-5-6[1m]", "claude-sonnet-5-6"),
+        ("anthropic/claude-4.5-sonnet-20250929", "claude-sonnet-4-5"),
         ("openai.gpt-5.5", "gpt-5.5"),
         ("azure/GPT-4o-2024-08-06", "gpt-4o"),
     ],
@@ -71,3 +72,10 @@ def test_the_user_has_the_last_word_under_the_name_that_they_wrote():
 def test_prices_with_their_surcharges(model, prompt, dollars):
     found = rules(model)
     assert plain_cost(Usage(prompt, 0, 0, 1_000), found) * found.dollars / 1e6 == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("other", "own"), [("us.deepseek.r1-v1:0", "deepseek-r1"), ("mistral.mistral-large-2407-v1:0", "mistral-large")]
+)
+def test_a_family_is_known_behind_a_cloud(other, own):
+    assert rules(other, "chat") == rules(own, "chat") != rules("unheard-of", "chat")

@@ -3,7 +3,11 @@ import json
 import pytest
 
 from tests.support.agent import BOUND, Agent, output
+from tests.support.upstream import as_json
 from tests.support.wire import Say
+from trimtab.policies.conversation import Conversation, Item, Kind, Tools
+from trimtab.policies.decision import Head
+from trimtab.policies.stabilizer import NoteRules, stabilize
 
 RULES = "\n".join(
     f"Rule {letter}: keep the {letter}-ledger balanced at all times, and say so." for letter in "abcdefghijkl" * 8
@@ -187,6 +191,58 @@ def test_a_note_that_stays_never_reaches_another_conversation_with_the_same_word
             agent.user("On.")
     assert "10:10" in upstream.received[2].text and "10:20" not in upstream.received[2].text
     assert "10:20" in upstream.last.text and "10:10" not in upstream.last.text
+
+
+def test_a_note_before_a_recall_never_reaches_another_conversation_with_the_same_reply(gateway, upstream):
+    one, other = (drifting(gateway, upstream, "messages") for _ in range(2))
+    one.system, other.system = (f"{clock(minute)}\n{output(0, 600)}" for minute in (10, 20))
+    one.send(Say(calls=[("trimtab_recall", {})], thinking="Mine."), Say("Hello.", thinking="So."))
+    other.send(Say("Hello.", thinking="Hm."))
+    other.user("On.").send()
+    assert "10:10" not in upstream.last.text and b"Mine." not in upstream.last.raw
+
+
+def test_reasoning_that_the_provider_keeps_is_told_apart_by_its_id(gateway, upstream):
+    def reply(number):
+        said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hello."}]}
+        thought = {"type": "reasoning", "id": f"rs_{number}", "summary": []}
+        return as_json({"id": f"resp_{number}", "status": "completed", "output": [thought, said]})
+
+    agents = [drifting(gateway, upstream, "responses") for _ in range(2)]
+    for number, agent in enumerate(agents):
+        agent.system = clock(10 * (number + 1))
+        agent.send(reply(number))
+    agents[0].system = clock(11)
+    agents[0].user("On.").send(reply(2))
+    assert "10:10" in upstream.last.text and "10:20" not in upstream.last.text
+
+
+def test_notes_that_stayed_leave_when_the_next_model_takes_none(gateway, upstream):
+    agent = drifting(gateway, upstream, "messages")
+    for minute in range(3):
+        agent.system = clock(minute)
+        agent.work(1, thinking="Hm.", lines=3)
+    agent.fields["model"] = "claude-sonnet-5"
+    agent.send()
+    assert len(upstream.received) == 4
+    assert "system" not in [message["role"] for message in upstream.last.body["messages"]]
+
+
+def test_a_closing_note_costs_no_choice(gateway, upstream):
+    agent = Agent(gateway, upstream, "chat", clock(0), model=BOUND["responses"]["model"], n=2).user("Go.")
+    said = {"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
+    choices = [said | {"index": index} for index in range(2)]
+    upstream.script.append(as_json({"choices": choices}))
+    assert agent.post().json()["choices"] == choices and "10:00" in upstream.last.blocks[-1][1]
+
+
+def test_a_line_that_an_older_head_moved_out_of_uncached_instructions_stays_where_it_was_sent():
+    instructions = (Item(Kind.SYSTEM, f"Working directory: /srv/app\n{RULES}"),)
+    conversation = Conversation("gpt-6.2", Tools(), [], [Item(Kind.USER, "Go.")], trailing=instructions)
+    notes = NoteRules(None, keep_attribution=False, bound=True)
+    older = stabilize(conversation, Head(stabilized=True), notes)
+    assert older.behind.text == "Working directory: /srv/app" and not older.edits
+    assert stabilize(conversation, Head(stabilized=True, keeps_sections=True), notes).behind is None
 
 
 def test_a_note_joins_a_system_message_of_the_clients_and_holds_across_a_recall(gateway, upstream):

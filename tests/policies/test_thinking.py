@@ -92,13 +92,28 @@ def test_a_recall_that_could_not_be_stored(gateway, upstream, tmp_path):
     upstream.dropped.clear()
 
 
-@pytest.mark.parametrize("wording", ["thinking.block_binding: Extra inputs are not permitted", "Invalid request"])
-def test_an_upstream_that_does_not_know_how_to_drop_is_not_asked_again(gateway, upstream, wording):
+@pytest.mark.parametrize(
+    ("wording", "calls"),
+    [
+        ("thinking.block_binding: Extra inputs are not permitted", [2, 1, 1, 1]),
+        ("thinking.block_binding.prefix_mismatch_behavior: Extra inputs are not permitted", [2, 1, 1, 1]),
+        ("Invalid request", [2, 2, 2, 1]),
+    ],
+)
+def test_an_upstream_that_does_not_know_how_to_drop_is_soon_not_asked(gateway, upstream, wording, calls):
     upstream.default = lambda request: error(400, wording) if b"block_binding" in request.raw else Say("Fine.")
-    for question in ("One.", "Two."):
+    for number, expected in enumerate(calls):
         before = len(upstream.received)
-        Agent(gateway, upstream, "messages", output(0, 600), **BOUND["messages"]).user(question).send()
-    assert len(upstream.received) == before + 1 and upstream.last.offers_recall
+        Agent(gateway, upstream, "messages", output(0, 600), **BOUND["messages"]).user(f"Task {number}.").send()
+        assert len(upstream.received) == before + expected and upstream.last.offers_recall
+
+
+def test_errors_with_other_causes_do_not_end_the_asking_to_drop(gateway, upstream):
+    agent = Agent(gateway, upstream, "messages", output(0, 600), **BOUND["messages"])
+    for _ in range(4):
+        agent.user("Look.").send(error(400, "Could not download the image"), Say("Seen."))
+        agent.user("On.").send()
+        assert b"block_binding" in upstream.last.raw
 
 
 def test_the_clients_own_betas_stay(edited, upstream):

@@ -182,6 +182,7 @@ def test_compression_hides_no_reference(gateway, key, upstream):
     [
         rb'{"previous\u005fresponse_id": "resp_1"}',
         b'{"conversation": {"id": "conv_1"}}',
+        b'{"thread": {"type": "continue", "previous_message_id": "msg_1"}}',
         b'{"conversation": "conv_1", "conversation": null}',
         b'{"input": [{"type": "item_reference", "id": "msg_1"}]}',
         b'{"input": [{"id": "msg_1"}]}',

@@ -145,7 +145,7 @@ def test_a_log_keeps_its_odd_lines(odd):
 
 
 @pytest.mark.parametrize("state", ["0/1     CrashLoopBackOff   14", "1/1     Terminating   0", "0/1     Running   0"])
-@pytest.mark.parametrize("count", [1, 12])
+@pytest.mark.parametrize("count", [1, 12, 40])
 def test_a_table_keeps_its_odd_rows(state, count):
     rows = [f"api-5c6d7f8b9-x{n}kqz    {state}    3d    10.0.1.9" for n in range(count)]
     assert_shortened_around(pods(), *rows, command="kubectl get pods")

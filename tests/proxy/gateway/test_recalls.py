@@ -1,6 +1,7 @@
 import json
 import threading
 
+import httpx2
 import pytest
 
 from tests.support import wire
@@ -391,3 +392,13 @@ def test_a_summary_of_reasoning_streams_at_once_and_the_sdk_takes_the_reply(gate
     assert shown.index('"reasoning"') < shown.index('"Hm"') and shown.count("event: response.output_item.done") == 1
     agent.send(first, Say("So."), sdk=True, stream=True)
     assert agent.said[-1][1] == "So."
+
+
+@pytest.mark.parametrize("declares_recall", [False, True])
+def test_a_stream_torn_in_a_call_that_follows_a_finish_fails(gateway, upstream, declares_recall):
+    agent = Agent(gateway, upstream, "chat", output(0, 600 if declares_recall else 3)).user("Go.")
+    parts = [fragment(0, "shell", "{}", finish_reason="tool_calls"), fragment(1, "shell", '{"command": "rm -r /tmp/a')]
+    upstream.script.append(Raw(chat_stream(*parts).chunks[:2]))
+    with pytest.raises(httpx2.RemoteProtocolError):
+        agent.post(stream=True)
+    assert upstream.last.offers_recall == declares_recall

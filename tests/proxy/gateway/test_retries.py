@@ -233,7 +233,7 @@ def failed_with(dialect, message, stream):
     detail = {"code": message, "message": message}
     failed = {"id": "resp_0", "status": "failed", "error": detail, "instructions": TOO_LONG}
     events = {
-        "chat": [{"error": detail}],
+        "chat": [{"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]}, {"error": detail}],
         "messages": [{"type": "error", "error": detail}],
         "responses": [
             {"type": "response.created", "response": {"id": "resp_0", "status": "in_progress", "error": None}},
@@ -241,7 +241,7 @@ def failed_with(dialect, message, stream):
         ],
     }[dialect]
     if not stream:
-        return as_json(failed if dialect == "responses" else events[0])
+        return as_json(failed if dialect == "responses" else events[-1])
     return Raw([b": waiting\n\n", *(b"data: %b\n\n" % json.dumps(event).encode() for event in events)])
 
 
