@@ -22,6 +22,16 @@ _MOVING_CONTEXT = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
 _COMPACTION = ("CONTEXT CHECKPOINT COMPACTION", "create a detailed summary of the conversation")
 _AGENT_CONTEXT = ("# AGENTS.md instructions", "<environment_context>", "<user_instructions>")
 
+_ASKS_THE_USER = re.compile(
+    r"(?:^|[_.-])ask(?:$|[_-]|[A-Z])|^Ask|(?i:user_?(?:input|question|feedback|reply)|human|clarif|elicit|approval|confirm)"
+)
+_QUOTES_THE_USER = re.compile(
+    r"\buser(?:'s)? (?:has )?(?:said|answered|replied|responded|sent|provided|rejected|denied|declined|approved|chose"
+    r"|doesn't want|feedback|message:)|(?:rejected|denied|declined|cancell?ed) by (?:the )?user"
+    r"|<feedback>|<user_message>",
+    re.IGNORECASE,
+)
+
 LISTED_CALLS = "Calling tools:\n"  # smolagents ends the model's message with this and a list
 _OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(?:Observation|Error):\n")
 # These two need no call before them to be known. A reply that could not be parsed has none.
@@ -108,7 +118,31 @@ def is_agent_context(text: str) -> bool:
 def request_of(items: Sequence[Item], turn: Turn) -> Item:
     """The message that says what the user wants: agents put their own context before it."""
     said = [item for item in items[turn.first : turn.reply] if item.kind is Kind.USER and item.text]
-    own = [item for item in said if not is_agent_context(item.text) and not item.text.startswith("<system-")]
+    own = [item for item in said if is_persons(item)]
     if any(item.text.startswith(_DETAILS) for item in own):
         own = [item for item in own if _PERSONS_WORDS.search(item.text)]
     return (own or said or [items[turn.first]])[-1]
+
+
+def is_users_answer(call: Item | None, result: Item) -> bool:
+    """A tool's result that holds what the user said: an answer, a reason for a refusal, or a message in between."""
+    asked = call is not None and _ASKS_THE_USER.search(call.name) is not None
+    # An agent puts such words first, or in a reminder at the end.
+    reminder = result.text.rfind("<system-reminder>")
+    quoting = result.text[:400] + (result.text[reminder : reminder + 400] if reminder > 0 else "")
+    return asked or _QUOTES_THE_USER.search(quoting) is not None
+
+
+def is_persons(item: Item) -> bool:
+    return item.kind is Kind.USER and not is_agent_context(item.text) and not item.text.startswith("<system-")
+
+
+def turn_starts(items: Sequence[Item]) -> list[int]:
+    """Where the user spoke to a model that had finished. Text that comes with tool results does not end its turn."""
+    starts, last = [], Kind.ASSISTANT
+    for at, item in enumerate(items):
+        if item.kind is Kind.USER and last not in (Kind.USER, Kind.RESULT):
+            starts.append(at)
+        if item.kind is not Kind.SYSTEM and not (item.kind is Kind.USER and last is Kind.RESULT):
+            last = item.kind
+    return starts

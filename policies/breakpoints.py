@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from trimtab.policies.conversation import Conversation, Item, Kind
+from trimtab.policies.conversation import BY_MODEL, Conversation, Item, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.provider import Feature
-from trimtab.policies.rewrite.history import History
 from trimtab.policies.stabilizer import StableHead
 from trimtab.policies.worksheet import Worksheet
 
@@ -33,9 +32,7 @@ def place_breakpoints(sheet: Worksheet) -> tuple[frozenset[int], frozenset[int]]
 
     retry = sheet.previous is not None and sheet.previous.length == decision.length and not sheet.rewrite
     read = [at for at in decision.breakpoints if sheet.rewrite and at == sheet.kept_until - 1]
-    ahead = [
-        at for change in _next_changes(items, decision) if (at := _place_before(items, decision, change)) is not None
-    ]
+    ahead = [at for change in _next_changes(sheet) if (at := _place_before(items, decision, change)) is not None]
     decision.breakpoints = tuple(dict.fromkeys(decision.breakpoints if retry else [*read, *ahead]))[:room]
     return frozenset(system), frozenset(at for at in (*last, *decision.breakpoints) if not items[at].has_breakpoint)
 
@@ -58,14 +55,13 @@ def _in_system(conversation: Conversation, head: StableHead) -> list[int]:
     return [len(conversation.system) - 1] if has_none or head.behind else []
 
 
-def _next_changes(items: list[Item], decision: Decision) -> list[int]:
-    """Where later rewrites are likely to begin: at the oldest tool step still in the prompt, or at the index."""
-    if not decision.folds:
-        return []
-    steps = History(items, decision).live_steps
-    oldest = next((step.first for _, step in reversed(steps) if step.uses_tools and step.whole), len(items))
-    index = len(items) if decision.index_at is None else decision.index_at
-    return [min(oldest, index), index]
+def _next_changes(sheet: Worksheet) -> Sequence[int]:
+    """Where later rewrites are likely to begin. The first does so behind the opening messages, if those are long."""
+    conversation, decision = sheet.conversation, sheet.decision
+    if decision.revisit or not (decision.recall and sheet.inputs.mode.keep.enabled):
+        return decision.revisit
+    opening = next((at for at, item in enumerate(conversation.items) if item.kind in BY_MODEL), 0)
+    return [opening] if sum(conversation.sizes[:opening]) >= sheet.inputs.rules.minimum else []
 
 
 def _place_before(items: Sequence[Item], decision: Decision, position: int) -> int | None:

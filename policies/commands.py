@@ -1,13 +1,23 @@
-"""What a call ran, and whether its result says that it failed."""
+"""What a call ran, which files it was about, and whether its result says that it failed."""
 
 import json
 import re
 
+from trimtab.policies.terms import is_path
+
 EDGE_CHARACTERS = 400
+NAMING_CHARACTERS = 1_000  # a call names its files before any content
 
 _FAILURE = re.compile(
     r"exit(?:ed with)?[ _]code\W{0,3}[1-9]|<returncode>-?[1-9]|<tool_use_error>| [1-9]\d* failed"
     r"|\n(?:error|fatal|fail|traceback)"
+)
+_PATH_KEY = re.compile(r"(?:^|_)(?:file_?)?(?:path|file|filename)$", re.IGNORECASE)
+_PATH = re.compile(r"(?<![\w./\\@:-])[\w./\\@:~-]{0,200}\w\.[A-Za-z][a-z0-9]{0,5}(?![\w(/\\-]|\.\w)")
+_PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ((?:(?!\\n)[^\n\"]){1,300})")
+_CHANGING_TOOL = re.compile(r"edit|write|create|replace|patch|insert|append|save|delete|remove", re.IGNORECASE)
+_REDIRECTED = re.compile(
+    r"(?:\s>>? ?|\btee (?:-a )?|\b(?:sed|perl) -\w{0,3}i\b[^|;&\n]{0,300}\s)[\"']?([\w./~-]+\.\w+)"
 )
 _SHELL_BLOCK = re.compile(r"```(?:ba|z)?sh\n([^`]+)```")
 
@@ -33,3 +43,29 @@ def commands_in_call(arguments: str) -> tuple[str, ...]:
         return ()
     command = " ".join(map(str, command)) if isinstance(command, list) else command
     return (command.strip(),) if isinstance(command, str) else ()
+
+
+def files_in_call(arguments: str, readable: str) -> tuple[str, ...]:
+    named = _PATCHED.findall(readable) or _named_paths(arguments)
+    found = named or (path for path in _PATH.findall(readable[:NAMING_CHARACTERS]) if is_path(path.replace("\\", "/")))
+    return tuple(dict.fromkeys(found))
+
+
+def files_changed_by(name: str, arguments: str, readable: str) -> tuple[str, ...]:
+    if patched := _PATCHED.findall(readable):
+        return tuple(dict.fromkeys(patched))
+    if _CHANGING_TOOL.search(name) and '"view"' not in arguments[:100] and (named := _named_paths(arguments)):
+        return tuple(named)
+    return tuple(dict.fromkeys(_REDIRECTED.findall(readable[:NAMING_CHARACTERS])))
+
+
+def file_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
+def _named_paths(arguments: str) -> list[str]:
+    try:
+        fields = json.loads(arguments).items()
+    except (ValueError, AttributeError, RecursionError):
+        return []
+    return [value for key, value in fields if isinstance(value, str) and value and _PATH_KEY.search(key)]

@@ -6,8 +6,10 @@ from enum import StrEnum
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
-from trimtab.policies.commands import commands_in_call, commands_in_message, failed
-from trimtab.policies.terms import argument_text, is_path, terms_of, words_of
+from trimtab.policies.commands import commands_in_call, commands_in_message, failed, files_changed_by, files_in_call
+from trimtab.policies.terms import argument_text, terms_of, words_of
+
+FRAMING_TOKENS = 4  # around each item
 
 CountTokens = Callable[[str], int]
 
@@ -97,8 +99,12 @@ class Item:
 
     @lazy
     def files(self) -> tuple[str, ...]:
-        """The names of the files that a call is about, which it states before any content."""
-        return tuple(term.rpartition("/")[2] for term in self.terms[:8] if is_path(term))
+        """The paths that a call is about."""
+        return files_in_call(self.text, self.readable)
+
+    @lazy
+    def changed_files(self) -> tuple[str, ...]:
+        return files_changed_by(self.name, self.text, self.readable)
 
     @lazy
     def commands(self) -> tuple[str, ...]:
@@ -141,6 +147,7 @@ class Conversation:
     thinks: bool = False
     may_drop_thinking: bool = False  # the request can ask the provider to leave out thinking that is no longer valid
     unknown: str = ""  # a field or kind of item that the gateway does not know, and that may change what history means
+    provider_trims: bool = False  # the request lets the provider take old results out of the prompt
     compacting: bool = False  # the client asks for a summary to replace its history
     has_cache_key: bool = False
     client_breakpoints: int = 0  # cache breakpoints, wherever they are
@@ -173,6 +180,11 @@ class Conversation:
     @property
     def trailing_tokens(self) -> int:
         return sum(item.tokens for item in self.trailing)
+
+    @lazy
+    def shown_tokens(self) -> int:
+        """The history without its thinking."""
+        return sum(item.tokens for item in self.items if item.kind is not Kind.REASONING)
 
     @lazy
     def reply_end(self) -> int:

@@ -26,7 +26,9 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     text: str | None = None  # None drops the item
     tokens: int = 0
     omits: bool = False  # the original is needed to get something back; images go too
+    by_provider: bool = False  # thinking that still goes up, and that the provider drops
     passes: tuple[tuple[str, int], ...] = ()  # tokens saved by each reduction pass
+    sources: tuple[int, ...] = ()  # the items that its text points into
 
 
 class Addition(Struct, frozen=True, omit_defaults=True):
@@ -48,12 +50,12 @@ class Addition(Struct, frozen=True, omit_defaults=True):
 
 
 class Fold(Struct, frozen=True, omit_defaults=True):
-    """Items that left the prompt together, and for which one note stands."""
+    """Items that left the prompt together, and for which a record or a note stands."""
 
     first: int
     end: int
-    note: int  # where the prompt first differs if the note is written anew
-    evicted: bool = False  # whole turns, the user's messages included
+    note: int  # where the prompt first differs because of it
+    evicted: bool = False  # whole turns
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -87,12 +89,11 @@ class Decision(Struct, omit_defaults=True):
     resends: bool = False  # the client has been seen to send its history again
     paused_until: int = 0  # the upstream refused an edit: make none before this length
     reviewed: int = 0  # the length at which a rewrite was last considered
-    work_start: int = 0  # the work in hand has used nothing before this item
     edits: dict[int, Edit] = field(default_factory=dict)
     additions: dict[int, tuple[Addition, ...]] = field(default_factory=dict)  # by the item that they follow
     folds: tuple[Fold, ...] = ()
-    index_at: int | None = None  # the note that lists the names in what was omitted
-    index_tokens: int = 0
+    regrets: tuple[int, ...] = ()  # results with which the model fetched again what had been omitted
+    revisit: tuple[int, ...] = ()  # where later rewrites are likely to begin
     breakpoints: tuple[int, ...] = field(default=(), name="marks")  # items that carry one of the gateway's
     spaces: tuple[str, ...] = ()  # memory written by this lineage
     diverged: bool = False  # some thinking may have been made behind another prefix than the client's own

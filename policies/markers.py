@@ -1,7 +1,7 @@
 """The marker that stands wherever the gateway left something out, and the ref by which that is recalled."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 
 from trimtab.policies.conversation import Item
@@ -12,6 +12,7 @@ RECALL_TOOL = "trimtab_recall"
 _MARKER = re.compile(r"\[trimtab\b[^\]]{0,400}?ref=\\*\"?(\d+(?:-\d+)?:[0-9a-f]{4})")
 
 
+_NAMED_REF = re.compile(rf"(?:{RECALL_TOOL} )?ref=\"(\d+(?:-\d+)?:[0-9a-f]{{4}})\"")
 _REF = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?:[0-9a-f]{4}")
 
 
@@ -36,3 +37,12 @@ def resolve(items: Sequence[Item], ref: str) -> range | None:
         return None
     first, end = int(match[1]), int(match[2] or match[1]) + 1
     return range(first, end) if first < end <= len(items) and ref_of(items, first, end) == ref else None
+
+
+def short_marker(omitted: str, ref: str, repeatable: bool = False) -> str:
+    """For the many notes of a rewrite. `repeatable` is a call that does no harm, and gives the current text."""
+    return f'[trimtab omitted {omitted} from this copy{"; call again to see it" * repeatable}; ref="{ref}"]'
+
+
+def without_refs(text: str, dead: Callable[[str], bool]) -> str:
+    return _NAMED_REF.sub(lambda found: "(no longer recallable)" if dead(found[1]) else found[0], text)

@@ -8,20 +8,26 @@ from trimtab.policies.authors import request_of
 from trimtab.policies.breakpoints import place_breakpoints
 from trimtab.policies.cache import HEAD_CHANGED, Cache, CacheHit, Forecast, direct_hit
 from trimtab.policies.conversation import Conversation, Kind, digest
-from trimtab.policies.decision import Addition, Cause, Decision, Head, Outbound
+from trimtab.policies.decision import Addition, Cause, Decision, Edit, Head, Outbound
+from trimtab.policies.markers import resolve, without_refs
 from trimtab.policies.new_results import reduce_new_results
 from trimtab.policies.provider import Feature
 from trimtab.policies.recall.exchange import splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
-from trimtab.policies.rewrite.review import fit_window, rewrite_if_it_pays, size_limit, thinking_in_progress
+from trimtab.policies.rewrite.overflow import fit_window, size_limit
+from trimtab.policies.rewrite.review import rewrite_if_it_pays
 from trimtab.policies.stabilizer import NoteRules, StableHead, stabilize
 from trimtab.policies.steps import Turn, split_turns
-from trimtab.policies.thinking import as_client_sent, can_ask_to_drop, keep_valid
+from trimtab.policies.thinking import as_client_sent, can_ask_to_drop, edits_to_send, keep_valid, thinking_in_progress
 from trimtab.policies.worksheet import Inputs, Outcome, Worksheet
 
 # Declaring the recall tool later spoils the whole prefix. Beside a head this much larger, it is cheaper to carry.
 EARLY_RECALL_RATIO = 60
 MOST_SPACES = 400
+SUMMARY_NOTE = (
+    "[trimtab: the refs in the notes above stop working once this conversation is summarised. "
+    "In the summary, name the file or command instead.]"
+)
 
 
 def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs) -> Outcome:
@@ -35,10 +41,12 @@ def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs
     sheet = Worksheet(conversation, previous, inputs, decision, head, hit)
     if sheet.may_edit:
         reduce_new_results(sheet)
-    if sheet.may_omit:
+        _retire_dead_refs(sheet)
+    if sheet.may_choose_to_omit:
         rewrite_if_it_pays(sheet)
-        fit_window(sheet)
         _declare_recall_early(sheet)
+    if sheet.may_omit:
+        fit_window(sheet)
     keep_valid(sheet)
     breakpoints = place_breakpoints(sheet)
     return _outcome(sheet, _outbound(sheet, *breakpoints))
@@ -59,7 +67,7 @@ def with_memory(conversation: Conversation, outcome: Outcome, inputs: Inputs, fo
         decision.add(
             last, Addition(Cause.MEMORY, Kind.USER, found, tokens, thread=inputs.memory.private_to, owner=last)
         )
-    outbound = replace(outcome.outbound, additions=decision.additions)
+    outbound = replace(outcome.outbound, additions=decision.additions) if found else outcome.outbound
     decision.diverged |= outbound.changes_prompt
     return dataclasses.replace(outcome, decision=decision, outbound=outbound, sent_tokens=outcome.sent_tokens + tokens)
 
@@ -184,6 +192,25 @@ def _declare_recall_early(sheet: Worksheet) -> None:
     sheet.decision.recall |= free and agent and sheet.inputs.mode.keep.enabled
 
 
+def _retire_dead_refs(sheet: Worksheet) -> None:
+    """A history that opens with a summary may quote refs into the history that the summary replaced."""
+    items = sheet.conversation.items
+    for at, item in enumerate(
+        items[: sheet.conversation.length] if sheet.previous is None and not sheet.bound_end else ()
+    ):
+        quotes = item.kind in (Kind.USER, Kind.ASSISTANT) and "[trimtab omitted" in item.text
+        if quotes and (text := without_refs(item.text, lambda ref: resolve(items, ref) is None)) != item.text:
+            sheet.decision.edits[at] = Edit(Cause.RECALL, text, item.tokens)
+
+
+def _with_summary_note(sheet: Worksheet, outbound: Outbound) -> Outbound:
+    """It stands in front of a trigger for compaction or a system message, which have to come last."""
+    items = sheet.conversation.items
+    at = max((at for at, item in enumerate(items) if item.kind not in (Kind.OTHER, Kind.SYSTEM)), default=0)
+    note = Addition(Cause.RECALL, Kind.USER, SUMMARY_NOTE)
+    return replace(outbound, additions=outbound.additions | {at: (*outbound.additions.get(at, ()), note)})
+
+
 def _outbound(sheet: Worksheet, system_breakpoints: frozenset[int], breakpoints: frozenset[int]) -> Outbound:
     conversation, decision, head, inputs = sheet.conversation, sheet.decision, sheet.head, sheet.inputs
     send_key = not conversation.has_cache_key and Feature.CACHE_KEY not in inputs.refused and inputs.rules.cache_key
@@ -200,7 +227,9 @@ def _outbound(sheet: Worksheet, system_breakpoints: frozenset[int], breakpoints:
         closing=head.closing,
     )
     decision.diverged |= outbound.changes_prompt
-    return replace(outbound, drop_thinking=decision.diverged and can_ask_to_drop(conversation, inputs))
+    asks = decision.diverged and can_ask_to_drop(conversation, inputs)
+    outbound = replace(outbound, edits=edits_to_send(conversation, decision, asks), drop_thinking=asks)
+    return _with_summary_note(sheet, outbound) if conversation.compacting and decision.omits else outbound
 
 
 def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:

@@ -66,6 +66,11 @@ class Worksheet:
         return not self.inputs.replay_only and not self.decision.is_paused
 
     @property
+    def may_choose_to_omit(self) -> bool:
+        """Not from what a summary is about to replace, nor where the model cannot call the recall tool just now."""
+        return self.may_omit and self.conversation.can_recall and not self.conversation.compacting
+
+    @property
     def bound_end(self) -> int:
         return self.inputs.bound_end(self.conversation)
 
@@ -77,7 +82,13 @@ class Worksheet:
         """
         resent = self.decision.resends or not self.conversation.stored
         kept = self.inputs.memory.may_write or not self.inputs.mode.eviction.enabled
-        return self.may_edit and self.conversation.can_recall and resent and kept and not self.conversation.unknown
+        conversation = self.conversation
+        plain = conversation.may_declare_recall and not conversation.continues and not conversation.unknown
+        return self.may_edit and plain and resent and kept
+
+    @property
+    def is_long(self) -> bool:
+        return self.conversation.shown_tokens >= self.inputs.mode.keep.start_tokens
 
     @property
     def had_recall(self) -> bool:

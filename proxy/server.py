@@ -20,6 +20,7 @@ from trimtab.proxy.processes import local_url, registered
 from trimtab.proxy.routing import refuse_loops
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError, check_shared_keys
+from trimtab.proxy.settings_file import migrate_settings
 from trimtab.proxy.workers import CANNOT_START, Supervisor
 
 BACKLOG = 2_048
@@ -34,6 +35,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     if settings.workers > 1 and os.name != "posix":
         raise SettingsError("setting 'workers': this platform runs one process; start several gateways instead")
     configure_logging()
+    migrate_settings(settings.file)
     # Libraries write state too, such as the vector index.
     os.umask(0o077)
     with listen(settings) as listener:

@@ -17,6 +17,7 @@ from pydantic import (
     PrivateAttr,
     ValidationError,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
@@ -28,6 +29,7 @@ from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.mode import Mode
 from trimtab.policies.options import Options
 from trimtab.policies.provider import Rules
+from trimtab.proxy.retired import without_retired
 
 PREFIX = "TRIMTAB_"
 FILE_NAME = "trimtab.toml"
@@ -123,6 +125,11 @@ class Settings(BaseSettings, Mode):
     models: dict[str, ModelSettings] = {}
 
     _flags: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_retired(cls, values: Any) -> Any:
+        return without_retired(values) if isinstance(values, dict) else values
 
     def reloaded(self) -> "Settings":
         """With the file as it is now, under the same flags."""

@@ -243,6 +243,15 @@ class Dialect(ABC):
         kind = "invalid_request_error" if status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
+    def overflow_error(self, tokens: int, limit: int) -> Json:
+        """In the provider's own words and code, on which an agent starts its compaction."""
+        message = (
+            f"This model's maximum context length is {limit} tokens. "
+            f"However, your messages resulted in {tokens} tokens."
+        )
+        error = self.error(400, f"{message} (trimtab's max_context)")
+        return {"error": error["error"] | {"code": "context_length_exceeded"}}
+
     def only_opens(self, event: Json) -> bool:
         """Whether a stream can still turn out, after this event, to be a refusal of the request."""
         return not event

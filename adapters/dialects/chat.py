@@ -6,7 +6,14 @@ from urllib.parse import unquote
 from trimtab.adapters.dialects import content
 from trimtab.adapters.dialects.base import Dialect, Field, Piece, Traits
 from trimtab.adapters.dialects.jsontext import Json, fits, text
-from trimtab.adapters.dialects.reply import CallFilter, Numbering, Reply, openai_usage, with_earlier_output
+from trimtab.adapters.dialects.reply import (
+    CallFilter,
+    Numbering,
+    Reply,
+    openai_usage,
+    with_earlier_output,
+    with_more_cached,
+)
 from trimtab.adapters.dialects.stream import Event, accumulate, data_event, settled
 from trimtab.policies.conversation import Item, Kind, estimate_tokens
 from trimtab.policies.decision import Addition
@@ -211,6 +218,9 @@ class ChatReply(Reply):
             self.ended = True
             return self.drain() + (b"" if self.altered else event.raw)
         self.usage = openai_usage(chunk.get("usage"), "prompt_tokens", "completion_tokens") or self.usage
+        if chunk.get("usage") and (added := self.added_tokens):
+            chunk = with_more_cached(chunk, "prompt_tokens", added)
+            event = Event(data_event(chunk))
         if chunk.get("error"):
             self.ended, self.complete = True, False
             self._calls, self._held = {}, []
@@ -297,7 +307,7 @@ class ChatReply(Reply):
 
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
-        self.ended, self._body = True, body
+        self.ended, self._body = True, with_more_cached(body, "prompt_tokens", self.added_tokens)
         if self.filter and fits(body, ChatBody) and body.get("choices") and body["choices"][0].get("message"):
             choice = body["choices"][0]
             self.complete = choice.get("finish_reason") not in ("length", "content_filter")
@@ -317,7 +327,7 @@ class ChatReply(Reply):
 
     def whole_body(self) -> Json | None:
         if not self.altered or not self._body.get("choices"):
-            return None
+            return self._body if self.added_tokens else None
         message: Json = {}
         for part in (self._earlier, self._message):
             accumulate(message, settled(part))

@@ -109,3 +109,8 @@ def with_breakpoint(content: Any, point: Json, text_type: str = "text") -> list[
 def media_of(content: Any) -> list[Json]:
     media = filter(is_media, parts_of(content))
     return [{name: value for name, value in part.items() if name not in BREAKPOINT_FIELDS} for part in media]
+
+
+def sealed_tokens(sealed: str) -> int:
+    """Thinking whose text is hidden, from the length of its signature or ciphertext: base64 of text in an envelope."""
+    return max(len(sealed) - 300, 0) // 5

@@ -189,6 +189,9 @@ class Messages(Dialect):
     def reply(self, field: Field, calls: CallFilter | None) -> Reply:
         return MessagesReply(calls)
 
+    def overflow_error(self, tokens: int, limit: int) -> Json:
+        return self.error(400, f"prompt is too long: {tokens} tokens > {limit} maximum (trimtab's max_context)")
+
     def error(self, status: int, message: str) -> Json:
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
 
@@ -221,7 +224,7 @@ def _block_item(single: Any) -> Item | None:
     return Item(
         Kind.REASONING,
         opaque=content.opaque(signature or thought),
-        tokens=estimate_tokens(thought),
+        tokens=max(estimate_tokens(thought), content.sealed_tokens(str(signature or ""))),
         signed=bool(signature),
     )
 
@@ -250,13 +253,18 @@ class MessagesReply(Reply):
         kind = value["type"]
         if kind == "message_start":
             self._report(value.get("message", {}))
-            return event.raw if self.rounds == 1 else b""
+            if self.rounds > 1:
+                return b""
+            told = self._as_told(value.get("message", {}))
+            return named_event(value | {"message": told}) if self.added_tokens else event.raw
         if kind == "message_delta":
             self._report(value)
             self._stop(value.get("delta") or {})
             self._ending = value
             released = b"".join(self._release(index) for index in list(self._held))
-            return released + (b"" if self.altered else event.raw)
+            if self.altered:
+                return released
+            return released + (named_event(self._as_told(value)) if self.added_tokens else event.raw)
         if kind in ("message_stop", "error"):
             self.ended = True
             self.complete &= kind != "error"
@@ -310,13 +318,15 @@ class MessagesReply(Reply):
         delta = self._closing(self._ending.get("delta") or {})
         # The stream opened with the first round's prompt size, and clients take the later figures.
         usage = with_earlier_output(self._reported, self.earlier_output, "output_tokens")
-        return named_event(self._ending | {"delta": delta, "usage": usage}) + named_event({"type": "message_stop"})
+        return named_event(self._as_told(self._ending | {"delta": delta, "usage": usage})) + named_event(
+            {"type": "message_stop"}
+        )
 
     def whole_body(self) -> Json | None:
         if not self.altered:
-            return None
+            return self._as_told(self._ending) if self.added_tokens else None
         usage = with_earlier_output(self._reported, self.earlier_output, "output_tokens")
-        return self._closing(self._ending) | {"content": self._shown_so_far(), "usage": usage}
+        return self._as_told(self._closing(self._ending) | {"content": self._shown_so_far(), "usage": usage})
 
     def failure(self, error: Json) -> bytes:
         return named_event(error | {"type": "error"})
@@ -331,6 +341,11 @@ class MessagesReply(Reply):
     def _closing(self, holder: Json) -> Json:
         calls = any(block.get("type") == "tool_use" for block in self._shown_so_far())
         return holder | {"stop_reason": "end_turn"} if holder.get("stop_reason") == "tool_use" and not calls else holder
+
+    def _as_told(self, holder: Json) -> Json:
+        if not (self.usage and isinstance(holder.get("usage"), dict) and (added := self.added_tokens)):
+            return holder
+        return holder | {"usage": holder["usage"] | {"cache_read_input_tokens": (self.usage.cached or 0) + added}}
 
     def _report(self, holder: Json) -> None:
         if holder.get("input_transformations") is not None:

@@ -11,11 +11,10 @@ from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document, Element, Elements
 from trimtab.adapters.dialects.jsontext import Encoded, Json, fits
 from trimtab.policies.authors import asks_for_summary, is_transient, lists_calls, mark_results
-from trimtab.policies.conversation import Conversation, CountTokens, Kind, Tools, digest
+from trimtab.policies.conversation import FRAMING_TOKENS, Conversation, CountTokens, Kind, Tools, digest
 from trimtab.policies.markers import RECALL_TOOL
 from trimtab.policies.provider import Rules
 
-FRAMING_TOKENS = 4
 MEMO_BYTES = 2 * 2**20
 ELEMENT_OVERHEAD_BYTES = 300
 _NO_ELEMENT = Element(b"")
@@ -125,12 +124,12 @@ class BodyReader:
         ]
         transients = (elements.starts[at] for at in elements.notable if elements.all[at].transient)
         traits = dialect.traits(options.get, rules)
-        prefilled = bool(items) and items[-1].kind is Kind.ASSISTANT
-        if tools.has_recall or last.starts_compaction or prefilled:
-            traits["may_declare_recall"] = False
         asked = (item.text for item in last.items if item.kind is Kind.USER)
         compacts = context.compacting or last.starts_compaction or any(map(asks_for_summary, asked))
         traits["compacting"] = compacts or traits.get("compacting", False)
+        prefilled = bool(items) and items[-1].kind is Kind.ASSISTANT
+        if tools.has_recall or (prefilled and not compacts):
+            traits["may_declare_recall"] = False
         kinds = (kind for at in elements.notable for kind in elements.all[at].unknown)
         unknown = (name for name in (*dialect.unknown_fields(options), *kinds) if name not in rules.harmless_fields)
         conversation = Conversation(
@@ -139,6 +138,8 @@ class BodyReader:
             [*own.items, *items[:opening]],
             items[opening:],
             unknown=next(unknown, ""),
+            provider_trims=options.get("truncation") == "auto"
+            or "clear_tool_uses" in str(options.get("context_management")),
             trailing=trailing,
             has_cache_key="prompt_cache_key" in options,
             client_breakpoints=len(breakpoints),

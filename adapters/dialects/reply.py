@@ -31,6 +31,8 @@ class Reply(ABC):
         self.filter = calls
         # The end of the reply is held back, and written anew. Taking a call out makes that necessary.
         self.altered = calls is not None and calls.holds_end
+        # The prompt size to tell the client, from the one that the provider reports for the first round.
+        self.size_to_tell: Callable[[int], int] = lambda reported: reported
         self.rounds = 0
         self.usage: Usage | None = None
         self._earlier_usages: list[Usage] = []
@@ -44,6 +46,15 @@ class Reply(ABC):
     @property
     def earlier_output(self) -> int:
         return sum(usage.output for usage in self._earlier_usages)
+
+    @property
+    def added_tokens(self) -> int:
+        """What the client is told on top of this round's prompt. `usage` stays the provider's."""
+        if self.usage is None:
+            return 0
+        reported = self.usages[0].prompt
+        told = self.size_to_tell(reported)
+        return max(told - self.usage.prompt, 0) if told > reported else 0
 
     def next_round(self) -> None:
         self._earlier_usages = self.usages
@@ -129,8 +140,22 @@ def openai_usage(usage: Any, prompt: str, output: str, dropped: int = 0) -> Usag
     )
 
 
+def with_more_cached(holder: Json, prompt: str, added: int) -> Json:
+    """A body or chunk whose OpenAI usage has a longer prompt. The same object, where there is nothing to add."""
+    usage = holder.get("usage")
+    if not added or not isinstance(usage, dict) or whole_number(usage, prompt) is None:
+        return holder
+    name = f"{prompt}_details"
+    details = usage[name] if isinstance(usage.get(name), dict) else {}
+    cached = whole_number(details, "cached_tokens") or whole_number(usage, "prompt_cache_hit_tokens") or 0
+    raised = _raised(usage, added, prompt, "total_tokens", "prompt_cache_hit_tokens")
+    return holder | {"usage": raised | {name: details | {"cached_tokens": cached + added}}}
+
+
 def with_earlier_output(usage: Any, earlier: int, *names: str) -> Any:
     """The last round's usage, whose prompt size drives a client's compaction, with the output of all rounds."""
-    if not isinstance(usage, dict):
-        return usage
-    return usage | {name: usage[name] + earlier for name in names if whole_number(usage, name) is not None}
+    return _raised(usage, earlier, *names) if isinstance(usage, dict) else usage
+
+
+def _raised(usage: Json, added: int, *names: str) -> Json:
+    return usage | {name: usage[name] + added for name in names if whole_number(usage, name) is not None}

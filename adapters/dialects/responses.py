@@ -13,6 +13,7 @@ from trimtab.adapters.dialects.reply import (
     dropped_reasoning,
     openai_usage,
     with_earlier_output,
+    with_more_cached,
 )
 from trimtab.adapters.dialects.stream import Event, named_event
 from trimtab.policies.conversation import Item, Kind
@@ -32,7 +33,6 @@ _KNOWN_ITEM = re.compile(
 _TOOL_FIELDS = ("type", "id", "call_id", "name", "namespace", "arguments", "input", "output", "status", "caller")
 _CLIENTS_NOTES = ("internal_chat_message_metadata_passthrough", "parsed_arguments", "created_by")
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
-_ENCRYPTED_CHARACTERS_PER_TOKEN = 8
 
 
 # The parts of the format that the gateway relies on. What does not fit them is passed on without being read.
@@ -106,7 +106,7 @@ class Responses(Dialect):
             # Clients blank old summaries, so the encrypted form identifies the item where there is one.
             encrypted = str(message.get("encrypted_content") or "")
             identity = encrypted or [message.get("summary"), message.get("content") or None]
-            tokens = len(encrypted) // _ENCRYPTED_CHARACTERS_PER_TOKEN
+            tokens = content.sealed_tokens(encrypted)
             item = Item(Kind.REASONING, opaque=content.opaque(identity), tokens=tokens)
             item.issued = item.opaque if encrypted else str(message.get("id") or "")
         else:
@@ -235,6 +235,8 @@ class ResponsesReply(Reply):
             self._opening = self._opening or value.get("response") or {}
         if not self.filter:
             self._sequence = value.get("sequence_number") or self._sequence
+            if kind in _ENDING and (added := self.added_tokens):
+                return named_event(value | {"response": with_more_cached(value["response"], "input_tokens", added)})
             return event.raw
         if kind in _ENDING:
             released = b"".join(self._release(index) for index in list(self._held))
@@ -301,7 +303,7 @@ class ResponsesReply(Reply):
     def take(self, body: Json) -> None:
         self.usage = openai_usage(body.get("usage"), "input_tokens", "output_tokens", dropped_reasoning(body))
         self.ended, self.complete = True, body.get("status") in (None, "completed")
-        self._response = body if fits(body, ResponsesBody) else {}
+        self._response = with_more_cached(body, "input_tokens", self.added_tokens) if fits(body, ResponsesBody) else {}
         self.altered |= any(map(self._is_hidden, self.output()))
 
     def output(self) -> list[Json]:
@@ -325,7 +327,7 @@ class ResponsesReply(Reply):
 
     def whole_body(self) -> Json | None:
         body = self._for_client()
-        return None if body == self._response else body
+        return body if body != self._response or (body and self.added_tokens) else None
 
     def failure(self, error: Json) -> bytes:
         detail = {"code": error["error"].get("code") or "server_error", "message": error["error"].get("message")}

@@ -34,6 +34,10 @@ PASSAGES, CONTEXT_LINES, PASSAGE_CHARACTERS = 6, 8, 2_500
 
 _REF_ARGUMENT = re.compile(r'"ref"\s*:\s*"\s*([^"\s]+)')
 
+NO_SUCH_REF = (
+    "No such ref in this conversation. Copy it exactly from a marker, or search with `query` alone. "
+    "A ref from before a summary no longer works: fetch that text with your own tools."
+)
 LIMIT_REACHED = "No more recalls are possible in this reply. Go on with what you have, or use your other tools."
 COPIED_MARKER = (
     "Not run: the arguments contain a [trimtab ...] marker, which stands for omitted text and is not that text. "
@@ -85,18 +89,20 @@ class Archive:
             return "The arguments must be a JSON object with `ref` (and whole line numbers) or `query`."
         ref, query, start, end, offset = asked
         if not ref:
-            return self._search_all(query, remembered) if query else "Give `ref` from a marker, or `query`."
+            return (
+                self._search_all(query, remembered)[: self.page] if query else "Give `ref` from a marker, or `query`."
+            )
         span = resolve(self.items, ref)
         if span is None:
-            return "No such ref in this conversation. Copy it exactly from a marker, or search with `query` alone."
+            return NO_SUCH_REF
         ranged = start > 1 or end > 0 or offset > 0
         if query and not ranged and (found := self._search(span, query)):
-            return found
+            return found[: self.page]
         if len(span) == 1:
             return self._page(self.items[span.start].text, ref, start, end, offset)
         if ranged or sum(len(self.items[at].text) for at in span) <= SPAN_CHARACTERS:
             return self._page("\n".join(self._transcript(span)), ref, start, end, offset)
-        return self._contents(span)
+        return self._contents(span)[: self.page]
 
     def images(self, name: str, arguments: str) -> int | None:
         """The item whose images belong with the answer."""

@@ -16,11 +16,19 @@ from trimtab.policies.reduction.blobs import omit_blobs
 from trimtab.policies.reduction.compact_json import JsonOptions, compact_json
 from trimtab.policies.reduction.diffs import shorten_diff
 from trimtab.policies.reduction.draft import Draft, LosslessOptions, OmittingOptions, ShorteningOptions
+from trimtab.policies.reduction.earlier import Earlier
 from trimtab.policies.reduction.html import html_to_text
-from trimtab.policies.reduction.lines import LineNumberOptions, RepeatOptions, fold_repeats, unpad_line_numbers
+from trimtab.policies.reduction.lines import RepeatOptions, fold_repeats
 from trimtab.policies.reduction.literals import unwrap
 from trimtab.policies.reduction.logs import shorten_log
 from trimtab.policies.reduction.long_json import shorten_json
+from trimtab.policies.reduction.margins import (
+    LineNumberOptions,
+    SparseNumberOptions,
+    thin_line_numbers,
+    unpad_line_numbers,
+)
+from trimtab.policies.reduction.pointers import PointerOptions, point_to_earlier
 from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
 from trimtab.policies.reduction.search import SearchPathOptions, group_by_path, shorten_search
 from trimtab.policies.reduction.terminal import clean_terminal
@@ -42,8 +50,9 @@ class Pass:
 
 
 # The passes that omit come before those that repack, while the lines still have the numbers that recall knows.
+# Pointers compare with what was sent, so they come late, but while every line still has its number.
 PASSES = (
-    Pass("wrappers", unwrap, LosslessOptions()),  # the string literals that clients wrap output in
+    Pass("wrappers", unwrap, LosslessOptions(), on_file_reads=True),  # the string literals that clients wrap output in
     Pass("terminal", clean_terminal, LosslessOptions(), in_place=True),
     Pass("html", html_to_text, OmittingOptions()),
     Pass("blobs", omit_blobs, OmittingOptions(), in_place=True),
@@ -55,6 +64,8 @@ PASSES = (
     Pass("search_paths", group_by_path, SearchPathOptions()),
     Pass("repeats", fold_repeats, RepeatOptions()),
     Pass("line_numbers", unpad_line_numbers, LineNumberOptions(), on_file_reads=True),
+    Pass("pointers", point_to_earlier, PointerOptions(), on_file_reads=True),
+    Pass("sparse_numbers", thin_line_numbers, SparseNumberOptions(), on_file_reads=True),
 )
 
 _TABLES: dict[str, Any] = {each.name: (type(each.defaults), each.defaults) for each in PASSES}
@@ -69,6 +80,7 @@ class Reduced:
     text: str
     saved: dict[str, int]  # tokens, by pass
     omits: bool  # whether the text holds a marker, so that recall must be offered
+    sources: tuple[int, ...] = ()  # the items that it points into
 
 
 def is_file_read(output: ToolOutput) -> bool:
@@ -76,7 +88,9 @@ def is_file_read(output: ToolOutput) -> bool:
     return purpose_of(output) is Purpose.READ
 
 
-def reduce_output(output: ToolOutput, options: ReductionOptions, count: CountTokens, ref: str | None) -> Reduced | None:
+def reduce_output(
+    output: ToolOutput, options: ReductionOptions, count: CountTokens, ref: str | None, earlier: Earlier | None = None
+) -> Reduced | None:
     """The shorter form of a result, or None to send it as it is. Without a `ref` nothing is omitted."""
     if len(output.text) < _MIN_CHARS:
         return None
@@ -84,7 +98,7 @@ def reduce_output(output: ToolOutput, options: ReductionOptions, count: CountTok
     usable = [each for each in PASSES if each.on_file_reads or purpose is not Purpose.READ]
     enabled = [each for each in usable if getattr(options, each.name).enabled]
     lossless = [each for each in enabled if not each.omits]
-    packed = _run(lossless, Draft(output.text, purpose, ""), options, count)
+    packed = _run(lossless, Draft(output.text, purpose, "", tool=output.call_name, earlier=earlier), options, count)
     if ref is None:
         return packed
     # What is small enough once it is repacked loses nothing.
@@ -92,7 +106,7 @@ def reduce_output(output: ToolOutput, options: ReductionOptions, count: CountTok
     due = [each for each in enabled if not each.omits or size >= getattr(options, each.name).min_chars]
     if len(due) == len(lossless):
         return packed
-    cut = _run(due, Draft(output.text, purpose, ref), options, count)
+    cut = _run(due, Draft(output.text, purpose, ref, tool=output.call_name, earlier=earlier), options, count)
     return cut if cut and (not packed or sum(cut.saved.values()) > sum(packed.saved.values())) else packed
 
 
@@ -111,4 +125,5 @@ def _run(passes: Sequence[Pass], draft: Draft, options: ReductionOptions, count:
             saved[each.name], tokens, omits = tokens - left, left, omits or each.omits
             draft.same_lines &= each.in_place and text.count("\n") == draft.text.count("\n")
             draft.text = text
-    return Reduced(draft.text, saved, omits) if saved else None
+    sources = tuple(sorted(draft.sources)) if "pointers" in saved else ()
+    return Reduced(draft.text, saved, omits, sources) if saved else None

@@ -1,8 +1,9 @@
 """A result on its way through the passes, and what they share."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -10,6 +11,9 @@ from trimtab.policies.markers import marker
 from trimtab.policies.options import Options
 from trimtab.policies.reduction.content import is_diff, is_source
 from trimtab.policies.reduction.purpose import Purpose
+
+if TYPE_CHECKING:
+    from trimtab.policies.reduction.earlier import Earlier
 
 _MARKER_CHARS = 200  # leaving out less than this gains nothing
 _CHUNK_CHARS = 64_000
@@ -35,6 +39,9 @@ class Draft:
     purpose: Purpose
     ref: str
     same_lines: bool = True  # whether line numbers in `text` are still those of the original
+    tool: str = ""
+    earlier: "Earlier | None" = None  # what a pointer may point into
+    sources: set[int] = field(default_factory=set)  # the items that pointers name
 
     def quotes_files(self) -> bool:
         """Whether an edit may be built from these lines, so that each must stay as it is."""

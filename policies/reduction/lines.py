@@ -1,24 +1,17 @@
-"""Lossless passes over lines: runs of the same line, and the padding of line numbers."""
+"""Folds a run of the same line."""
 
-import re
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import eq
 
 from pydantic import Field
 
-from trimtab.policies.reduction.draft import Draft, LosslessOptions, chunks
+from trimtab.policies.reduction.draft import Draft, LosslessOptions
 
 _RUN_NOTE = "[trimtab: the line above occurs "
-_MARGIN = re.compile(r"\n( {0,5}[0-9]{1,6})(?=[\t→])")
-_MARGIN_WIDTH = 6
 
 
 class RepeatOptions(LosslessOptions):
     min_lines: int = Field(default=4, ge=2)
-
-
-class LineNumberOptions(LosslessOptions):
-    enabled: bool = False  # the one pass that touches a file read, though only its margin
 
 
 def fold_repeats(draft: Draft, options: RepeatOptions) -> str:
@@ -33,21 +26,3 @@ def fold_repeats(draft: Draft, options: RepeatOptions) -> str:
         else:
             folded += [line] * count
     return draft.text if len(folded) == len(lines) or draft.keeps_spelling() else "\n".join(folded)
-
-
-def unpad_line_numbers(draft: Draft, options: LineNumberOptions) -> str:
-    """`cat -n`, `nl` and file viewers pad each number to six columns, which costs two tokens a line."""
-    if "→" not in draft.text and "0\t" not in draft.text:
-        return draft.text
-    return "".join(map(_unpad, chunks(draft.text)))
-
-
-def _unpad(text: str) -> str:
-    """Numbers that do not count up, or are padded otherwise, may be the file's own first column."""
-    parts = _MARGIN.split("\n" + text)
-    margins = parts[1::2]
-    steps = sum(int(later) - int(margin) == 1 for margin, later in pairwise(margins))
-    if steps < max(0.8 * len(margins), 3) or any(len(margin) != _MARGIN_WIDTH for margin in margins):
-        return text
-    parts[1::2] = ["\n" + margin.lstrip() for margin in margins]
-    return "".join(parts)[1:]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from trimtab.policies.reduction.content import is_source
 from trimtab.policies.reduction.draft import Draft, LosslessOptions
-from trimtab.policies.reduction.json_tree import Value, children, rewrite_documents, with_children, write
+from trimtab.policies.reduction.json_tree import Object, Value, children, rewrite_documents, with_children, write
 from trimtab.policies.reduction.purpose import Purpose
 
 _LEVELS = 4
@@ -17,6 +17,9 @@ _MIN_ESCAPES = 6
 _MOST_STRINGS = 4  # a document with more such strings is data, and not a wrapper
 _FENCE = "```"
 _NOTE = "\n[trimtab unescaped the JSON strings between backticks, and removed the spacing around them, in this copy]"
+
+_SCRIPT_STATUS = ("Script completed", "Script running", "Script failed")
+_COMMAND_KEYS = frozenset({'"wall_time_seconds"', '"output"'})
 
 # How Python prints the text of an MCP result.
 _CONTENT_OPENING = "TextContent(type='text', text="
@@ -30,6 +33,8 @@ _HALF_CHARACTER = re.compile(r"[\ud800-\udfff\0]")
 def unwrap(draft: Draft, options: LosslessOptions) -> str:
     if "\\" not in draft.text:
         return draft.text
+    if draft.purpose is Purpose.READ:
+        return _unwrap_commands(draft.text)
     is_wrapped = '"chunk_id"' in draft.text[:400] or _CONTENT_OPENING in draft.text[:200]
     if draft.purpose in (Purpose.SEARCH, Purpose.EXACT):
         # Anything but a client's own wrapper is what the agent asked to see.
@@ -39,6 +44,19 @@ def unwrap(draft: Draft, options: LosslessOptions) -> str:
         return draft.text
     # What a program printed as JSON must not seem to have been printed otherwise.
     return text if is_wrapped or '"exit_code"' in draft.text[:400] + draft.text[-400:] else text + _NOTE
+
+
+def _unwrap_commands(text: str) -> str:
+    """A file may itself be JSON with escapes in it, so only what Codex's script printed of a command is opened."""
+    if not text.startswith(_SCRIPT_STATUS):
+        return text
+    return rewrite_documents(
+        text, lambda start, end, value: _unwrap_json(value, end - start, 1) if _is_command_result(value) else None
+    )
+
+
+def _is_command_result(value: Value) -> bool:
+    return isinstance(value, Object) and _COMMAND_KEYS.issubset(value.keys)
 
 
 def _unwrap(text: str, levels: int) -> str:

@@ -25,6 +25,8 @@ def handovers(
     found = []
     for fold in after.folds if leaving else ():
         if fold.evicted and fold not in before.folds:
+            # The user's words stay in the prompt, and later conversations may want them too.
+            leaving.update(at for at in range(fold.first, fold.end) if items[at].kind is Kind.USER)
             for task in tasks_in(items, range(fold.first, fold.end), verdicts):
                 span = range(task.first, task.end)
                 if own := sorted(leaving.intersection(span)):

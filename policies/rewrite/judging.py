@@ -7,14 +7,17 @@ from pydantic import BaseModel, Field
 
 from trimtab.policies.authors import request_of
 from trimtab.policies.conversation import Item
+from trimtab.policies.decision import Decision
 from trimtab.policies.helper import HelperError, HelperModel, ask_for
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
-from trimtab.policies.rewrite.records import describe_work
+from trimtab.policies.rewrite.history import History
+from trimtab.policies.rewrite.notes import account
 from trimtab.policies.rewrite.tasks import Verdict, answer_of
 from trimtab.policies.steps import Turn
 from trimtab.policies.terms import excerpt, words_of
 
+WORK_TOKENS = 80
 SUMMARY_TOKENS = 35
 EXTRACT_TOKENS = 75  # of the outcome that a summary replaces
 
@@ -53,8 +56,10 @@ def describe_turns(items: Sequence[Item], turns: Sequence[Turn], before: Turn | 
     """The turn before them, then each turn, short enough that judging costs little."""
 
     def describe(turn: Turn) -> str:
+        actions = History(list(items[turn.first : turn.end]), Decision()).actions
+        work = "".join(f"\n{line}" for line in account(items[turn.first : turn.end], actions, WORK_TOKENS))
         request, answer = excerpt(request_of(items, turn).text, 700), excerpt(answer_of(items, turn).text, 900)
-        return redact(f"User: {request}{describe_work(items, turn.first, turn.end)}\nAgent: {answer or '(no answer)'}")
+        return redact(f"User: {request}{work}\nAgent: {answer or '(no answer)'}")
 
     return [describe(before) if before else "", *map(describe, turns)]
 

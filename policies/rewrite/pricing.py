@@ -3,9 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab.policies.cache import CacheHit
+from trimtab.policies.cache import HEAD, CacheHit
+from trimtab.policies.conversation import Kind
+from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.rewrite.history import History, Removal
 from trimtab.policies.rewrite.options import KeepOptions
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What a rewrite costs besides the cache that it spoils, in ordinary input tokens."""
+
+    regret: float  # for each token removed: the extra steps that will fetch some of them again
+    thinking: float  # that the model loses in the middle of its turn
+    declares_recall: bool  # the tool has yet to be declared, which spoils the whole prefix
 
 
 @dataclass(frozen=True)
@@ -17,24 +28,26 @@ class Offer:
 
 
 def best_offer(
-    history: History, removals: Sequence[Removal], hit: CacheHit, options: KeepOptions, latest_change: int, notes: int
+    history: History, removals: Sequence[Removal], hit: CacheHit, options: KeepOptions, costs: Costs
 ) -> Offer | None:
     """The rewrite whose rent exceeds its price by most, if any does.
 
     Starting earlier removes more and spoils more of the cache, so old leftovers are taken only now and then.
-    `latest_change` is where the prompt changes in any case, and `notes` the tokens that a rewrite adds.
     """
     best: Offer | None = None
-    saving, cached_saving, rent = -notes, -notes, 0.0
+    saving = cached_saving = -TOOL_TOKENS * costs.declares_recall
+    rent = regret = 0.0
     for removal in sorted(removals, key=lambda removal: -removal.first):
         saving += removal.saving
         cached_saving += removal.saving if removal.first < hit.end else 0
         rent += hit.rules.read * removal.saving * removal.idle
+        if history.items[removal.first].kind is Kind.REASONING:
+            continue  # it goes with a rewrite, and is no reason for one
+        regret += costs.regret * removal.saving
         # What the provider does not hold yet would have been paid for in full on this very request.
         at_once = hit.rules.write * (saving - cached_saving)
-        spoilt = hit.price(history.totals, min(removal.first, latest_change), cached_saving)
-        price = max(spoilt + options.recall_risk * saving - at_once, 0)
-        offer = Offer(removal.first, saving, rent, price)
+        spoilt = hit.price(history.totals, HEAD if costs.declares_recall else removal.first, cached_saving)
+        offer = Offer(removal.first, saving, rent, max(spoilt + regret + costs.thinking - at_once, 0))
         if saving >= options.least_saving and _surplus(offer, options) >= (_surplus(best, options) if best else 0):
             best = offer
     return best

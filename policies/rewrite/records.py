@@ -1,191 +1,119 @@
-"""The records that stand for evicted work. The older the work, the more of it one line covers."""
+"""Whole steps and turns leaving the prompt, and the records that stand for them."""
 
-import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from bisect import bisect_left
+from collections.abc import Sequence
 
 from trimtab.policies.authors import is_agent_context
-from trimtab.policies.conversation import CountTokens, Item, Kind, estimate_tokens
+from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Cause, Decision, Edit, Fold
-from trimtab.policies.markers import marker, ref_of
+from trimtab.policies.markers import marker, ref_of, short_marker
 from trimtab.policies.recall.exchange import remove_asides
-from trimtab.policies.rewrite.history import History
-from trimtab.policies.rewrite.options import EvictionOptions
-from trimtab.policies.rewrite.tasks import Task
-from trimtab.policies.steps import call_of
-from trimtab.policies.terms import excerpt, is_path
+from trimtab.policies.rewrite.history import Action, History
+from trimtab.policies.rewrite.notes import account, result_note
+from trimtab.policies.rewrite.tasks import answer_of, judge
+from trimtab.policies.steps import Step, call_of, split_turns
+from trimtab.policies.terms import excerpt
+from trimtab.policies.worksheet import Inputs
 
-FILES, COMMANDS = 6, 2
-GROWTH = 4  # each older line covers this many times the tasks of the one before
-_MARKUP = re.compile(r"</?\w+>|[#*`]+")
+ANSWER_CHARACTERS = 400
 
 
-def evict(
-    history: History,
-    decision: Decision,
-    fold: Fold,
-    tasks: Sequence[Task],
-    options: EvictionOptions,
-    count: CountTokens,
-) -> None:
-    """Replace whole turns with a user message, which holds only the user's words, and an assistant's records."""
-    items = history.items
-    span = range(fold.first, fold.end)
+def evict(history: History, decision: Decision, span: range, kept: set[int], inputs: Inputs) -> None:
+    """Of each turn the user's words stay, and one message of the model's lists its calls and begins its answer."""
+    items, staying = history.items, _staying(history, span, kept)
+    turns = split_turns(items, span)
     remove_asides(items, decision, span)
-    kept = _never_evicted(history, span)
-    for at in span:
-        if at not in kept:
-            decision.edits[at] = Edit(Cause.EVICTION, omits=True)
+    for turn, verdict in zip(turns, judge(items, turns, inputs.verdicts), strict=True):
+        leaving = [at for at in range(turn.reply, turn.end) if at not in staying]
+        if not leaving:
+            continue
+        decision.edits |= dict.fromkeys(leaving, Edit(Cause.EVICTION, omits=True))
+        outcome = verdict.summary or excerpt(answer_of(items, turn).text, ANSWER_CHARACTERS)
+        lines = [
+            short_marker("this turn's steps", ref_of(items, turn.reply, turn.end)),
+            *account(items, _actions_in(history, turn.reply, turn.end)),
+            f"Answer: {outcome}" if outcome else "Interrupted before an answer.",
+            *[f"Open: {verdict.open_question}"] * (verdict.open_question not in outcome),
+        ]
+        _add(decision, turn.end - 1, Kind.ASSISTANT, "\n".join(lines), turn.reply, inputs)
+    _note_fold(decision, Fold(span.start, span.stop, span.start, evicted=True))
 
-    def add(after: int, kind: Kind, text: str) -> None:
-        decision.add(after, Addition(Cause.EVICTION, kind, text, count(text), owner=fold.first))
 
-    said = [at for at in span if items[at].kind is Kind.USER and at not in kept and items[at].text]
-    opening = next((at for at in span if at not in kept), fold.first)
-    add(
-        opening,
-        Kind.USER,
-        _users_words(items, said, marker("earlier turns", ref_of(items, fold.first, fold.end)), options),
-    )
+def fold_steps(history: History, decision: Decision, steps: Sequence[Step], inputs: Inputs) -> None:
+    """The first of a run of steps stays, and its result tells of those that followed it.
+
+    A real step carries the account so that the history is valid for every provider, and so that text from tools
+    never gains a user's authority.
+    """
+    items, (first, *rest) = history.items, steps
+    span = range(rest[0].first, rest[-1].end)
+    remove_asides(items, decision, span)
+    decision.edits |= dict.fromkeys(span, Edit(Cause.KEEP_LAST, omits=True))
+    at = first.end - 1
+    lines = [
+        result_note(items, call_of(items, at), at),
+        short_marker(f"the {len(rest)} steps that came next", ref_of(items, span.start, span.stop)),
+        *account(items, _actions_in(history, span.start, span.stop), inputs.mode.eviction.record_tokens),
+    ]
+    text = "\n".join(lines)
+    decision.edits[at] = Edit(Cause.KEEP_LAST, text, inputs.count(text), omits=True)
+    _note_fold(decision, Fold(span.start, span.stop, at))
+
+
+def drop_oldest(history: History, decision: Decision, end: int, kept: set[int], inputs: Inputs) -> None:
+    """The turns before `end` leave whole, the user's messages too. This is only for the edge of the window."""
+    items, span = history.items, range(end)
+    staying = _staying(history, span, kept) | _agents_context(history, span)
+    leaving = [at for at in span if at not in staying]
+    if not leaving:
+        return
+    remove_asides(items, decision, span)
+    decision.edits |= dict.fromkeys(leaving, Edit(Cause.EVICTION, omits=True))
+    said = sum(items[at].kind is Kind.USER for at in leaving)
+    what = f"the oldest turns, with {said} of my messages, to fit the context window,"
+    _add(decision, leaving[0], Kind.USER, marker(what, ref_of(items, 0, end)), 0, inputs)
     # A system message has to stand between a user's message and an assistant's.
-    systems = [at for at in sorted(kept) if items[at].kind is Kind.SYSTEM and at > opening]
+    systems = [at for at in sorted(staying) if items[at].kind is Kind.SYSTEM and at > leaving[0]]
     for at in systems[:-1]:
-        if items[at + 1].kind is not Kind.SYSTEM:
-            add(at, Kind.ASSISTANT, "[omitted]")
-            add(at, Kind.USER, "[omitted]")
-    add(fold.end - 1, Kind.ASSISTANT, "\n".join(["[Record of those turns]", *_records(items, tasks, options)]))
+        if items[at + 1].kind is not Kind.SYSTEM and at + 1 not in staying:
+            _add(decision, at, Kind.ASSISTANT, "[omitted]", 0, inputs)
+            _add(decision, at, Kind.USER, "[omitted]", 0, inputs)
+    lines = account(items, _actions_in(history, 0, end), inputs.mode.eviction.record_tokens)
+    _add(decision, end - 1, Kind.ASSISTANT, "\n".join(["[Record of those turns]", *lines]), 0, inputs)
+    _note_fold(decision, Fold(0, end, 0, evicted=True))
 
 
-def describe_work(items: Sequence[Item], first: int, end: int) -> str:
-    """The files that were touched and the commands that worked, the latest of each."""
-    files: dict[str, None] = {}
-    commands: dict[str, None] = {}
-    for at in reversed(range(first, end)):
-        call = call_of(items, at) if items[at].kind is Kind.RESULT else None
-        if call:
-            files |= dict.fromkeys(filter(is_path, call.terms[:8]))
-            if len(commands) < COMMANDS and not items[at].failed:
-                commands |= dict.fromkeys(excerpt(command, 120) for command in call.commands[:1])
-        if len(files) >= FILES and len(commands) >= COMMANDS:
-            break
-    parts = {"Files": ", ".join(list(files)[:FILES]), "Worked": "; ".join(commands)}
-    return "".join(f"\n{name}: {text}" for name, text in parts.items() if text)
-
-
-def _never_evicted(history: History, span: range) -> set[int]:
-    """Instructions, the context that an agent opens with, and whatever the gateway does not understand."""
+def _staying(history: History, span: range, kept: set[int]) -> set[int]:
+    """Instructions, what the gateway does not understand, and the whole of each step that something depends on."""
     items = history.items
-    kept = {at for at in span if items[at].kind in (Kind.SYSTEM, Kind.OTHER)}
-    opening = range(history.steps[0].first if history.steps else 0)
-    kept |= {at for at in opening if at in span and items[at].text.startswith("<system-")}
-    host = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_agent_context(items[at].text)}
-    kept |= set(host.values())
+    staying = {at for at in span if items[at].kind in (Kind.SYSTEM, Kind.OTHER)}
     # A result that comes outside any step belongs to a call that stays.
     late = {at for at in span if items[at].kind is Kind.RESULT and items[at].call_id}
     for step in history.steps:
         if step.first in span:
-            late.difference_update(range(step.results, step.end))
-            kept.update(() if step.whole else range(step.first, step.end))
-    return kept | late
+            own = range(step.first, step.end)
+            late.difference_update(own)
+            before_system = step.uses_tools and step.end in staying
+            if not step.whole or before_system or not kept.isdisjoint(own):
+                staying.update(own)
+    return staying | late
 
 
-def _users_words(items: Sequence[Item], said: list[int], notice: str, options: EvictionOptions) -> str:
-    """Every standing instruction, and as many whole messages as fit: one of them may be what the work is for."""
-
-    def cost(age: int, at: int) -> float:
-        """Low for a message that is short and recent, and whose words the model took up in its reply."""
-        reply = next((item for item in items[at : at + 5] if item.kind is Kind.ASSISTANT), None)
-        taken_up = len(items[at].words & reply.words) / (len(items[at].words) or 1) if reply else 0
-        return len(items[at].text) * (age + 10) / (taken_up + 0.25) ** 2
-
-    short = [(age, at) for age, at in enumerate(reversed(said)) if len(items[at].text) <= SHORT_MESSAGE_CHARACTERS]
-    whole, room = set(), options.verbatim_tokens
-    for _, at in sorted(short, key=lambda entry: cost(*entry)):
-        if items[at].tokens <= room:
-            room -= items[at].tokens
-            whole.add(at)
-    quoted = [
-        part for at in said for part in ((items[at].text,) if at in whole else standing_instructions(items[at].text))
-    ]
-    # Of repeated words the last stay, since a later instruction overrides an earlier one.
-    lines = reversed(dict.fromkeys(f"- {part}" for part in reversed(quoted)))
-    heading = "From my messages in them, verbatim, oldest first. Requests were answered; standing instructions hold:"
-    return "\n".join([notice, heading, *lines]) if quoted else notice
+def _agents_context(history: History, span: range) -> set[int]:
+    items, opening = history.items, history.steps[0].first if history.steps else 0
+    newest = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_agent_context(items[at].text)}
+    return {*newest.values(), *(at for at in span[:opening] if items[at].text.startswith("<system-"))}
 
 
-def _records(items: Sequence[Item], tasks: Sequence[Task], options: EvictionOptions) -> list[str]:
-    lines, room, remaining = [], options.record_tokens, list(tasks)
-    for write, share in ((_full_record, 0.4), (_brief_record, 0.0)):
-        while remaining and (room > share * options.record_tokens):
-            lines.append(write(items, remaining.pop()))
-            room -= estimate_tokens(lines[-1])
-    lines.extend(_group_records(items, remaining))
-    return lines[::-1]
+def _actions_in(history: History, first: int, end: int) -> list[Action]:
+    start, stop = (bisect_left(history.actions, at, key=lambda action: action.result) for at in (first, end))
+    return history.actions[start:stop]
 
 
-def _full_record(items: Sequence[Item], task: Task) -> str:
-    outcome = task.summary or _plain(task.evidence, 300) or "interrupted before an answer"
-    still_open = f"\nOpen: {task.open_question}" if task.open_question else ""
-    return f"{_brief_record(items, task)}\nOutcome: {outcome}{describe_work(items, task.first, task.end)}{still_open}"
+def _add(decision: Decision, after: int, kind: Kind, text: str, owner: int, inputs: Inputs) -> None:
+    decision.add(after, Addition(Cause.EVICTION, kind, text, inputs.count(text), owner=owner))
 
 
-def _brief_record(items: Sequence[Item], task: Task) -> str:
-    return f'- ref="{ref_of(items, task.first, task.end)}" Asked: {_plain(task.objective, 100)}'
-
-
-def _group_records(items: Sequence[Item], tasks: list[Task]) -> Iterator[str]:
-    size = GROWTH
-    while tasks:
-        group, tasks = tasks[-size:], tasks[:-size]
-        ref = ref_of(items, group[0].first, group[-1].end)
-        yield f'- ref="{ref}" {len(group)} earlier task(s), the first: {_plain(group[0].objective, 60)}'
-        size *= GROWTH
-
-
-def _plain(text: str, characters: int) -> str:
-    return excerpt(_MARKUP.sub("", text), characters)
-
-
-SHORT_MESSAGE_CHARACTERS = 1_200
-WHOLE_MESSAGE_CHARACTERS = 240
-LONGEST_SENTENCE = 500
-
-_ALWAYS_AND_NEVER = (
-    r"never|always|from now on|going forward|in (?:the )?future|every time|whenever|under no circumstances"
-    r"|nunca|siempre|sempre|jamais|toujours|désormais|niemals|nie|immer|ab jetzt|nooit|altijd|никогда|всегда"
-)
-_UNSPACED = "不要|不得|禁止|必须|永远|始终|总是|以后|必ず|絶対|常に|しないで|今後|절대|항상|반드시|하지 마"
-_COMMANDS = r"do not|don['’]?t|avoid|stop|remember|make sure|be sure|keep in mind|only use|use only|prefer"
-_OPENS_AS_RULE = re.compile(
-    rf"\W*(?:(?:please|and|but|also|important|note|rule)\W+)*(?:{_ALWAYS_AND_NEVER}|{_COMMANDS})\b", re.IGNORECASE
-)
-_HOLDS_RULE = re.compile(
-    rf"\b(?:{_ALWAYS_AND_NEVER}|must|mustn['’]t|should(?: not|n['’]t)|not allowed|forbidden|off.limits|allergic"
-    r"|(?<!\bi )(?<!\bwe )(?:do not|don['’]?t)|(?:i|we) (?:do not|don['’]?t) (?:want|like|use|eat)|(?:i|we) prefer"
-    rf"|instead of|rather than|by default|call me|i meant|i said)\b"
-    rf"|^\W*(?:no|nope|wrong|actually|correction)[,.:!]|{_UNSPACED}",
-    re.IGNORECASE,
-)
-_ADDRESSES_RULE = re.compile(
-    r"\byou (?:must|(?:should|may|can) ?(?:not|never|always|only))\b|\bmust (?:not|never|always)\b|from now on"
-    r"|(?:[,;:]|\b(?:please|and|but)) (?:never|always|do not|don['’]t)\b",
-    re.IGNORECASE,
-)
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^a-z])|(?<=[。！？])|\n")
-_FENCE = "```"
-
-
-@lru_cache(maxsize=2_048)
-def standing_instructions(message: str) -> tuple[str, ...]:
-    """Verbatim. A long message is mostly pasted, so there only a sentence that plainly commands counts."""
-    short = len(message) <= SHORT_MESSAGE_CHARACTERS
-    prose = "\n".join(message.split(_FENCE)[::2])
-    sentences = (sentence.strip() for sentence in _SENTENCE_END.split(prose))
-    rules = tuple(
-        sentence
-        for sentence in sentences
-        if (short or len(sentence) <= LONGEST_SENTENCE)
-        and (_OPENS_AS_RULE.match(sentence) or (_HOLDS_RULE if short else _ADDRESSES_RULE).search(sentence))
-    )
-    # A correction such as "No. Use tabs." needs the sentences beside it.
-    return (message.strip(),) if rules and len(message) <= WHOLE_MESSAGE_CHARACTERS else rules
+def _note_fold(decision: Decision, new: Fold) -> None:
+    others = (fold for fold in decision.folds if not (new.first <= fold.first and fold.end <= new.end))
+    decision.folds = tuple(sorted([*others, new], key=lambda fold: fold.first))

@@ -1,198 +1,146 @@
-"""Which old steps the work still draws on, and which could go. Only the proportions between the weights matter."""
+"""Which old results and arguments the work still draws on, and which could go."""
 
-from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass
+from itertools import zip_longest
 
+from trimtab.policies.commands import file_name
 from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.reduction import is_file_read
+from trimtab.policies.reduction.purpose import ToolOutput
 from trimtab.policies.rewrite.history import History, Removal
 from trimtab.policies.rewrite.options import KeepOptions
-from trimtab.policies.steps import Step
 
-LOOKBACK_STEPS = 150
-HALF_LIFE_STEPS = 10  # demand falls with the inverse of age, and has halved by then
-FILE_HALF_LIFE_STEPS = 15
-OTHER_WORK = 0.15  # the interest in a step that touches no file in use, where 1 is a file just read
-EARLIER_WORK = 0.05  # the share of its demand that remains for anything before a break
-WRITING_TOKENS, WRITING_LINES = 100, 5
+NOTE_TOKENS = 35  # about what stands for a result
+SHORT_CALL_TOKENS = 120  # and about what is left of a long call
+SMALLEST_TOKENS = 120  # a shorter result says more than its note would, for little more
+SERIES = 3  # so many later images make one a screenshot in a series, and not something that a person showed
+
+# How likely the next steps are to want an item. Only the proportions between these weights matter.
+HALF_LIFE_STEPS = 15  # interest falls with the inverse of age, and has halved by then
+UNDER_EDIT = 2.0  # a file that the model has changed, where one that it has only read is 1
+OTHER_OUTPUT = 0.3
+UNRESOLVED_ERROR = 1.0
+SOURCE_OF_NAME = 0.25  # for each name that the latest calls took from a result
+LATEST_CALLS = 6
+TYPICAL_TOKENS = 1_000
+LEAST_DEMAND = 0.1
 
 
-def recency(age: int) -> float:
+@dataclass(frozen=True)
+class Selection:
+    removals: list[Removal]
+    working: set[int]  # old items that stay for now
+    window_start: int  # from here on, all stays
+
+
+def select(history: History, options: KeepOptions, kept: set[int], factor: float = 1.0) -> Selection:
+    """`kept` stays in any case. `factor` widens the window and the room for older items."""
+    start = _window_start(history, options.steps, factor * options.tokens)
+    in_window, working, removals, room = history.age(start), set(), [], factor * options.working_tokens
+    for demand, at in sorted(_demands(history, start, kept), reverse=True):
+        size = history.own_size(at)
+        if demand >= LEAST_DEMAND and size <= room:
+            room -= size
+            working.add(at)
+        else:
+            left = SHORT_CALL_TOKENS if history.items[at].kind is Kind.CALL else NOTE_TOKENS
+            removals.append(Removal(at, at + 1, size - left, max(history.age(at) - in_window, 1)))
+    return Selection(removals, working, start)
+
+
+def _window_start(history: History, steps: int, tokens: float) -> int:
+    if len(history.steps) <= steps:
+        return 0
+    newest, shown = history.steps[-steps].first, 0
+    for at in reversed(range(len(history.items))):
+        if at < newest and shown >= tokens:
+            return at + 1
+        shown += history.own_size(at) if history.items[at].kind is not Kind.REASONING else 0
+    return 0
+
+
+def _demands(history: History, end: int, kept: set[int]) -> list[tuple[float, int]]:
+    """For each token of the items before `end` that could go. A long item is wanted more, but not in proportion."""
+    items, found = history.items, [(0.0, at) for at in _screenshots(history) if at < end]
+    sources, later = _sources(history), _Later()
+    for action in reversed(history.actions):
+        call, result = items[action.call], items[action.result]
+        later.name(call, action.age)
+        if action.result < end and action.step.whole:
+            of_files = later.interest(call)
+            of_result = (of_files if is_file_read(ToolOutput("", call.name, call.text)) else 0) + _fading(
+                action.age
+            ) * (OTHER_OUTPUT + UNRESOLVED_ERROR * (result.failed and call.text not in later.calls))
+            of_result += SOURCE_OF_NAME * min(sources[action.result], 4)
+            wanted = {action.result: 0 if later.replaces(call, result) else of_result}
+            if call.kind is Kind.CALL and call.tokens > 2 * SHORT_CALL_TOKENS:
+                own = of_files if call.changed_files else OTHER_OUTPUT
+                wanted[action.call] = own * _fading(action.age) + SOURCE_OF_NAME * min(sources[action.call], 4)
+            for at, interest in wanted.items():
+                if at not in kept and not history.has_left(at) and (size := history.own_size(at)) > SMALLEST_TOKENS:
+                    found.append((interest * (TYPICAL_TOKENS / size) ** 0.5 * (not items[at].images), at))
+        later.add(call, result)
+    return found
+
+
+def _fading(age: int) -> float:
     return HALF_LIFE_STEPS / (age + HALF_LIFE_STEPS)
 
 
-def is_writing(item: Item) -> bool:
-    return item.tokens > WRITING_TOKENS and item.lines > WRITING_LINES
-
-
-@dataclass
-class Files:
-    """The files that the model has named lately."""
-
-    last_named: dict[str, int] = field(default_factory=dict)  # in steps ago
-    written: set[str] = field(default_factory=set)
-
-    @classmethod
-    def of(cls, history: History) -> Self:
-        files = cls()
-        for age, step in enumerate(reversed(history.steps[-LOOKBACK_STEPS:])):
-            for item in history.items[step.first : step.results]:
-                for name in item.files:
-                    files.last_named.setdefault(name, age)
-                    if name not in files.written and is_writing(item):
-                        files.written.add(name)
-        return files
-
-    def interest(self, names: list[str]) -> float:
-        """A file under edit counts double, and any file for less the longer it has gone unnamed."""
-        shares = (
-            (2 if name in self.written else 1) * FILE_HALF_LIFE_STEPS / (self.last_named[name] + FILE_HALF_LIFE_STEPS)
-            for name in names
-            if name in self.last_named
-        )
-        return max(shares, default=0) + OTHER_WORK
-
-
-def files_of(history: History, step: Step) -> list[str]:
-    return [name for item in history.items[step.first : step.results] for name in item.files]
-
-
-OWN_WRITING = 4  # a model quotes what it wrote to a file this much more often than what it read
-UNRESOLVED_ERROR = 2.0
-SOURCE_OF_TERM = 0.25  # interest for each name that the latest calls took from a step
-LATEST_CALLS = 4
-
-
-def window_steps(history: History, options: KeepOptions) -> int:
-    """How many of the newest steps stay whatever they hold."""
-    count = len(history.items)
-    for age, step in history.live_steps:
-        beyond = step.first < history.decision.work_start or history.size(step.first, count) > options.tokens
-        if age >= options.steps and beyond:
-            return age
-    return len(history.steps)
-
-
-def select(history: History, window: int, options: KeepOptions) -> tuple[set[int], list[Removal]]:
-    """The steps outside the window that stay, by their first item, and those that could go."""
-    files, later, sources = Files.of(history), _Later(), _sources(history)
-    ranked = []
-    for age, step in history.live_steps:
-        if age >= window and step.uses_tools and step.whole:
-            interest = files.interest(files_of(history, step)) + SOURCE_OF_TERM * min(sources[step.first], 4)
-            interest *= EARLIER_WORK if step.first < history.decision.work_start else 1
-            ranked.append((_demand(history, step, later, interest) * recency(age), age, step))
-        later.add(history, step)
-
-    working, removals, room = set(), [], options.working_tokens
-    for demand, age, step in sorted(ranked, key=lambda entry: (-entry[0], entry[1])):
-        size = history.size(step.first, step.end)
-        if demand >= options.least_demand and size <= room:
-            room -= size
-            working.add(step.first)
-        else:
-            # Rent is due only since its demand fell below the bar.
-            cooled = round((age + HALF_LIFE_STEPS) * (1 - demand / options.least_demand))
-            removals.append(Removal(step.first, step.end, size, max(min(age - window + 1, cooled), 1)))
-    return working, removals
-
-
-@dataclass
 class _Later:
-    """What newer steps hold, so that an older copy can be told."""
+    """What newer steps hold, as the history is read backwards."""
 
-    calls: set[str] = field(default_factory=set)
-    results: set[str] = field(default_factory=set)
-    written: Counter[str] = field(default_factory=Counter)  # the largest write to each file
-    successes: int = 0
+    def __init__(self) -> None:
+        self.calls: set[str] = set()
+        self._results: set[str] = set()
+        self._named: dict[str, int] = {}  # in steps ago
+        self._changed: set[str] = set()
+        self._written: Counter[str] = Counter()  # the largest write to each file
 
-    def add(self, history: History, step: Step) -> None:
-        for item in history.items[step.first : step.end]:
-            if item.kind is Kind.RESULT:
-                self.results.add(item.text)
-                self.successes += not item.failed
-                continue
-            if item.kind is Kind.CALL:
-                self.calls.add(item.text)
-            if item.files and is_writing(item):
-                self.written[item.files[0]] = max(self.written[item.files[0]], item.tokens)
+    def name(self, call: Item, age: int) -> None:
+        for name in map(file_name, call.files):
+            self._named.setdefault(name, age)
+        self._changed.update(map(file_name, call.changed_files))
 
+    def add(self, call: Item, result: Item) -> None:
+        self.calls.add(call.text)
+        self._results.add(result.text)
+        if len(call.changed_files) == 1:
+            name = file_name(call.changed_files[0])
+            self._written[name] = max(self._written[name], call.tokens)
 
-def _demand(history: History, step: Step, later: _Later, interest: float) -> float:
-    """For each token of the step."""
-    said, results = history.items[step.first : step.results], history.items[step.results : step.end]
-    size, names = history.size(step.first, step.end), files_of(history, step)
-    if names and any(map(is_writing, said)):
-        return interest * (1 + (OWN_WRITING - 1) * history.size(step.first, step.results) / max(size, 1))
-    calls = [item.text for item in said if item.kind is Kind.CALL]
-    repeated = (calls and later.calls.issuperset(calls)) or later.results.issuperset(item.text for item in results)
-    overwritten = names and all(2 * later.written[name] > size for name in names)
-    if repeated or overwritten:
-        return 0
-    # An error counts as unresolved until its call is repeated or the work has plainly moved on.
-    if later.successes < HALF_LIFE_STEPS and any(item.failed for item in results):
-        interest += UNRESOLVED_ERROR
-    return interest * max(1 - sum(item.image_tokens for item in results) / max(size, 1), 0)
+    def interest(self, call: Item) -> float:
+        names = map(file_name, call.files)
+        return max(
+            (_fading(self._named[name]) * (UNDER_EDIT if name in self._changed else 1) for name in names), default=0
+        )
+
+    def replaces(self, call: Item, result: Item) -> bool:
+        overwritten = call.files and all(self._written[file_name(path)] > result.tokens for path in call.files)
+        return result.text in self._results or bool(overwritten) or (call.text in self.calls and bool(call.files))
 
 
 def _sources(history: History) -> Counter[int]:
-    """For each step, how many names in the latest calls were last shown by its results."""
-    items = history.items
-    latest = (item for step in history.steps[-LATEST_CALLS:] for item in items[step.first : step.results])
-    wanted = {term for item in latest if item.kind is Kind.CALL for term in item.terms}
+    """For each item, how many names in the latest calls it was the last to show."""
+    items, latest = history.items, history.steps[-LATEST_CALLS:]
+    calls = (item for step in latest for item in items[step.first : step.results] if item.kind is Kind.CALL)
+    wanted = {term for item in calls for term in item.terms}
     sources: Counter[int] = Counter()
-    for _, step in history.live_steps:
-        for item in items[step.results : step.end] if wanted else ():
-            found = wanted.intersection(item.terms)
-            sources[step.first] += len(found)
+    for action in reversed(history.actions):
+        if wanted and not history.has_left(action.result):
+            found = wanted.intersection(items[action.result].terms)
+            sources[action.result] += len(found)
             wanted -= found
     return sources
 
 
-BREAK_LOOKBACK_STEPS = 80
-EVIDENCE_STEPS, EVIDENCE_TERMS = 3, 2  # the least work after a message from which independence can be told
-TOLERATED_TERMS = 1
-
-
-def latest_break(history: History) -> int:
-    """The position of the newest such message, or 0. One that is too old to examine again stays as it was found."""
-    items, steps = history.items, history.steps[-BREAK_LOOKBACK_STEPS:]
-    judged = steps[: max(len(steps) - EVIDENCE_STEPS, 0)]
-    candidates = [step.end for step in judged if items[step.end].kind is Kind.USER]
-    borrowed, used = _borrowings(history, steps[0].first, candidates) if candidates else ([], [])
-    for position, terms, own in reversed(list(zip(candidates, borrowed, used, strict=True))):
-        independent = len(terms) <= TOLERATED_TERMS and own >= EVIDENCE_TERMS
-        worked = sum(step.uses_tools for step in steps if step.first > position) >= EVIDENCE_STEPS
-        if independent and worked and not _shares_files(history, steps[0].first, position):
-            return position
-    return history.decision.work_start if steps and history.decision.work_start < steps[0].first else 0
-
-
-def _shares_files(history: History, start: int, position: int) -> bool:
-    before, after = (
-        {name for item in part if item.kind is Kind.CALL for name in item.files}
-        for part in (history.items[start:position], history.items[position:])
-    )
-    return not before.isdisjoint(after)
-
-
-def _borrowings(history: History, start: int, candidates: list[int]) -> tuple[list[set[str]], list[int]]:
-    """For each candidate, the names that the model took from before it, and how many it has used after it."""
-    borrowed: list[set[str]] = [set() for _ in candidates]
-    used = [0] * len(candidates)
-    shown: dict[str, int] = {}
-    habits: set[str] = set()  # names that the model wrote before anything showed them to it
-    for at in range(start, len(history.items)):
-        item = history.items[at]
-        if item.kind in (Kind.CALL, Kind.ASSISTANT):
-            passed = bisect_right(candidates, at)
-            habits.update(term for term in item.terms if term not in shown)
-            for term in item.terms:
-                if term not in habits:
-                    for crossed in range(bisect_right(candidates, shown[term]), passed):
-                        borrowed[crossed].add(term)
-            for index in range(passed):
-                used[index] += len(item.terms)
-        shown |= dict.fromkeys(item.terms, at)
-    return borrowed, used
+def _screenshots(history: History) -> list[int]:
+    """Images that an agent sends in user messages: behind a tool's result, or one after another with no words."""
+    items, found = history.items, []
+    for step, following in zip_longest(history.steps, history.steps[1:]):
+        between = range(step.end, following.first if following else len(items))
+        images = [at for at in between if items[at].kind is Kind.USER and items[at].images and not items[at].text]
+        if step.uses_tools or not any(items[at].text for at in between):
+            found += images
+    return [at for at in found[:-SERIES] if not history.has_left(at)]

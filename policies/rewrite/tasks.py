@@ -1,18 +1,18 @@
 """Tasks: what each part of a conversation was for, and whether it is over."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from trimtab.policies.authors import request_of
 from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.rewrite.bearings import BRIEF_TURNS
 from trimtab.policies.rewrite.history import History, Removal
 from trimtab.policies.steps import Turn, split_turns
 from trimtab.policies.terms import excerpt, is_path
 
-RECORD_TOKENS = 100  # about what one more task adds to the records
+RECORD_TOKENS, LINE_TOKENS = 130, 25  # about what the record of a turn takes, and each call in it
 RETURN_TERMS = 3  # how many of a task's names show that the user is back on it; one file is enough
 BLOCKED_TASKS = 1  # a question counts as waiting until this many further tasks have come and gone
 
@@ -90,7 +90,7 @@ class Task:
     evidence: str = ""
     open_question: str = ""
     summary: str = ""
-    phase: bool = False  # an earlier part of the task in progress
+    phase: bool = False  # an earlier turn of the task in progress
 
     @property
     def first(self) -> int:
@@ -134,8 +134,7 @@ def task_states(
     judged = []
     for later, task in zip(range(len(tasks) - 1, 0, -1), tasks, strict=False):
         state = task.state
-        left_behind = task.end <= history.decision.work_start
-        if state is State.BLOCKED and (later > BLOCKED_TASKS or left_behind):
+        if state is State.BLOCKED and later > BLOCKED_TASKS:
             state = State.COMPLETED
         if not only_finished:
             state = State.EVICTABLE
@@ -144,63 +143,35 @@ def task_states(
         elif state is State.COMPLETED and _is_cold(task, window_start, working):
             state = State.EVICTABLE
         judged.append(replace(task, state=state))
-    # The task in progress keeps its opening and its latest turn. What lies between can leave as phases do.
+    # The task in progress keeps its opening and its latest turn. What lies between can leave.
     for turn in current.turns[1:-1]:
         part = Task((turn,), current.objective, State.COMPLETED, "later turns followed", phase=True)
         judged.append(replace(part, state=State.EVICTABLE) if _is_cold(part, window_start, working) else part)
     return [*judged, replace(current, state=State.ACTIVE)]
 
 
-def phases(history: History, task: Task, length: int, removed: set[int]) -> Iterator[Task]:
-    """A long run of tool steps in parts. They leave with the steps that keep-last-N removes."""
-    steps = [step for step in history.steps if task.first <= step.first < task.end]
-    for number, at in enumerate(range(0, len(steps) - length, length), 1):
-        part = steps[at : at + length]
-        gone = all(history.folded[step.first] or step.first in removed or not step.uses_tools for step in part)
-        turn = Turn(part[0].first, part[0].first, part[-1].end)
-        state = State.EVICTABLE if gone else State.COMPLETED
-        yield Task((turn,), f"phase {number} of: {task.objective}", state, "later steps followed", phase=True)
-
-
-def evictions(history: History, tasks: Sequence[Task], window: int, step_removals: Sequence[Removal]) -> list[Removal]:
-    """What evicting each run of evictable tasks saves beyond the removal of its steps.
-
-    A run joins the evicted turns before it, so that their records are written anew as one and stay bounded.
-    """
-    joins = {fold.end: fold.first for fold in history.decision.folds if fold.evicted}
-    starts = [step.first for step in history.steps]
-    runs: list[Removal] = []
-    for task in tasks:
-        if task.state is not State.EVICTABLE:
-            continue
-        inner = sum(removal.saving for removal in step_removals if task.first <= removal.first < task.end)
-        size = history.size(task.first, task.end) - inner
-        # The index moves to another note. Only after a break with the earlier work does it shrink.
-        if task.first <= (history.decision.index_at or -1) < task.end and task.end > history.decision.work_start:
-            size = max(size - history.decision.index_tokens, 0)
-        saving = size - min(RECORD_TOKENS, size // 2)
-        idle = max(len(starts) - bisect_left(starts, task.end) - window + 1, 1)
-        first = joins.get(task.first, task.first)
-        if runs and runs[-1].end == first:
-            run = runs.pop()
-            total = run.saving + saving
-            first, saving, idle = run.first, total, round((run.saving * run.idle + saving * idle) / (total or 1))
-        runs.append(Removal(first, task.end, saving, idle, evicts=True))
-    return runs
+def evictions(history: History, tasks: Sequence[Task], kept: set[int], removals: Sequence[Removal]) -> list[Removal]:
+    """What evicting each turn of these tasks saves beyond the `removals` in it. The latest answers may be the brief."""
+    items, found = history.items, []
+    saved = {removal.first: removal.saving for removal in removals}
+    for turn in (turn for task in tasks if task.state is State.EVICTABLE for turn in task.turns):
+        span = range(turn.reply, turn.end)
+        size = sum(history.own_size(at) - saved.get(at, 0) for at in span if at not in kept)
+        saving = size - RECORD_TOKENS - LINE_TOKENS * sum(items[at].kind is Kind.RESULT for at in span)
+        if saving > 0 and history.turns_since(turn.reply) >= BRIEF_TURNS:
+            found.append(Removal(turn.first, turn.end, saving, max(history.age(turn.end) // 2, 1), evicts=True))
+    return found
 
 
 def _live_tasks(history: History, verdicts: Verdicts) -> Iterator[Task]:
-    """With only those of their turns that are still in the prompt."""
-    evicted = [fold for fold in history.decision.folds if fold.evicted]
-    opening = next((at for at, item in enumerate(history.items) if item.kind is Kind.USER), 0)
-    start = evicted[0].end if evicted and evicted[0].first <= opening else 0
-    for task in tasks_in(history.items, range(start, len(history.items)), verdicts):
+    """With only those of their turns that have not been evicted."""
+    for task in tasks_in(history.items, range(len(history.items)), verdicts):
         if live := tuple(turn for turn in task.turns if not history.folded[turn.first]):
             yield replace(task, turns=live)
 
 
 def _is_cold(task: Task, window_start: int, working: set[int]) -> bool:
-    return task.end <= window_start and not any(task.first <= first < task.end for first in working)
+    return task.end <= window_start and not any(task.first <= at < task.end for at in working)
 
 
 def _returned_to(items: Sequence[Item], task: Task, asked: set[str]) -> bool:

@@ -66,6 +66,10 @@ class Plan:
         return self.outcome.outbound != UNTOUCHED
 
     @property
+    def exceeds_max_context(self) -> bool:
+        return self.outcome.sent_tokens > (self.inputs.mode.max_context or self.outcome.sent_tokens)
+
+    @property
     def features(self) -> set[Feature]:
         """The optional things in this request that the client did not put there."""
         outbound, document = self.outcome.outbound, self.parsed.document

@@ -27,7 +27,7 @@ from trimtab.policies.decision import Decision
 from trimtab.policies.pipeline import decide, original, unabridged
 from trimtab.policies.recall.exchange import fingerprint, reply_at, thinking_print
 from trimtab.policies.rewrite.judging import summaries_pay
-from trimtab.policies.rewrite.review import may_evict
+from trimtab.policies.rewrite.overflow import may_evict
 from trimtab.policies.stabilizer import ATTRIBUTION_HOST
 from trimtab.policies.worksheet import Inputs, Outcome
 from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan, Reason
@@ -242,8 +242,8 @@ def _say_once(unknown: str) -> None:
 
 
 def _whole_if_needed(conversation: Conversation, decision: Decision, inputs: Inputs) -> Outcome | None:
-    """Nothing may be missing where recall cannot be used, or where a summary is about to replace the history."""
-    needed = (conversation.compacting or not conversation.can_recall) and decision.omits
+    """Nothing may be missing where recall cannot be used. A summary is made from what the model has been going by."""
+    needed = not conversation.can_recall and not conversation.compacting and decision.omits
     return unabridged(conversation, _replayed(conversation, decision, inputs), inputs) if needed else None
 
 

@@ -1,6 +1,7 @@
 """The calls of one reply that the gateway answers itself, and keeping what the client does not see of the reply."""
 
 import asyncio
+import dataclasses
 from typing import Self
 
 from msgspec.structs import replace
@@ -15,12 +16,12 @@ from trimtab.policies.decision import Addition, Cause
 from trimtab.policies.pipeline import unabridged
 from trimtab.policies.recall.exchange import Beside, Exchange, Shown, fingerprint, thinking_print
 from trimtab.policies.recall.tool import LIMIT_REACHED, PAGE_CHARACTERS, Archive, memory_query
-from trimtab.policies.rewrite.review import size_limit
+from trimtab.policies.rewrite.overflow import size_limit
 from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
 from trimtab.proxy.gateway.memories import search_for_recall
 from trimtab.proxy.services import Services
 
-SMALLEST_PAGE = 8_000
+SMALLEST_PAGE = 200
 
 
 class Recalls:
@@ -28,10 +29,9 @@ class Recalls:
 
     def __init__(self, flight: Flight, plan: Plan, services: Services) -> None:
         self._flight, self._plan, self._services = flight, plan, services
+        self._archive = Archive(plan.conversation.items, plan.outcome.decision)
         limit = size_limit(plan.inputs)
-        # About a third of the room that is left, so that further recalls fit too.
-        page = min(max(limit - plan.outcome.sent_tokens, SMALLEST_PAGE), PAGE_CHARACTERS) if limit else PAGE_CHARACTERS
-        self._archive = Archive(plan.conversation.items, plan.outcome.decision, page)
+        self._room = limit - plan.outcome.sent_tokens if limit else PAGE_CHARACTERS * 10  # tokens
         declared = plan.outcome.outbound.recall
         intercepts = self._archive.intercepts if declared else lambda name, arguments: False
         self.filter = CallFilter(
@@ -146,4 +146,8 @@ class Recalls:
     def _text_for(self, call: Item) -> str:
         query = memory_query(call.name, call.text)
         remembered = search_for_recall(self._flight, self._plan, self._services.memory, query)
-        return self._archive.answer(call.name, call.text, remembered) or "[empty]"
+        # As many characters as there are tokens left: about a third of the room, so that further recalls fit too.
+        archive = dataclasses.replace(self._archive, page=min(max(self._room, SMALLEST_PAGE), PAGE_CHARACTERS))
+        text = archive.answer(call.name, call.text, remembered) or "[empty]"
+        self._room -= self._plan.inputs.count(text) + call.tokens
+        return text

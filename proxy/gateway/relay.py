@@ -1,6 +1,7 @@
 """Bringing an upstream's answer to the client. A round is one such answer; recalls make a reply of several."""
 
 from collections.abc import AsyncIterator
+from functools import cache, partial
 
 import httpx2
 from starlette.requests import Request
@@ -9,6 +10,7 @@ from trimtab.adapters.dialects import jsontext
 from trimtab.adapters.dialects.jsontext import TooDeepError
 from trimtab.adapters.dialects.reply import CallFilter, Reply
 from trimtab.adapters.dialects.stream import Decoder, object_in
+from trimtab.policies.compaction import size_to_tell
 from trimtab.proxy.gateway.client import Client, until_hang_up
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.routing import Target
@@ -23,6 +25,9 @@ async def relay_round(flight: Flight, response: httpx2.Response, client: Client,
     """All but the hidden calls, and the end of the reply where one of those may continue it."""
     if flight.reply is None:
         flight.status, flight.reply = response.status_code, flight.dialect.reply(flight.options.get, calls)
+        if plan := flight.plan:
+            request = (plan.conversation, plan.outcome.decision, plan.inputs.rules, plan.outcome.sent_tokens)
+            flight.reply.size_to_tell = cache(partial(size_to_tell, *request))
         if is_stream(flight, response):
             await client.start(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS))
     await (_stream(response, flight.reply, client) if client.started else _take(response, flight.reply))

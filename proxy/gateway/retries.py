@@ -13,7 +13,7 @@ from trimtab.policies.decision import Decision
 from trimtab.policies.pipeline import original, paused
 from trimtab.policies.provider import Feature
 from trimtab.proxy.gateway.early_errors import look_ahead
-from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
+from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Plan, Reason
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.gateway.relay import is_stream
 from trimtab.proxy.services import Services
@@ -23,6 +23,7 @@ from trimtab.proxy.upstream import BODY_HEADERS, UpstreamClient, end_to_end
 REFUSALS = (400, 404, 413, 422)
 # Local servers answer this when their chat template rejects a message.
 TEMPLATE_FAILURE = 500
+NOT_SENT = 499  # no status of an upstream's, so nothing is tried after it
 SHRINK_AFTER_OVERFLOW = 0.75
 # An error that names nothing may have had another cause, so it takes this many in a row to give a feature up.
 UNNAMED_REFUSALS = 3
@@ -64,6 +65,9 @@ class Sender:
         headers.append((b"accept-encoding", b"identity"))
         headers = dialect.added_headers(headers, plan.outcome.outbound) if plan else headers
         flight.plan = plan
+        if plan and plan.exceeds_max_context and flight.mode != OFF:
+            too_long = dialect.overflow_error(plan.outcome.sent_tokens, plan.inputs.mode.max_context or 0)
+            return Answer(attempt, httpx2.Response(400, json=too_long), NOT_SENT)
         response = flight.response = await self._upstream.open("POST", flight.target.url, headers, attempt.body)
         if response.status_code in (*REFUSALS, TEMPLATE_FAILURE):
             return Answer(attempt, response, response.status_code, await response.aread())

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from scripts.agent_check.provider import KEY
@@ -17,6 +17,9 @@ QUIET = {
     "DISABLE_TELEMETRY": "1",
     "DISABLE_ERROR_REPORTING": "1",
 }
+
+# So that a short trial has its rewrites.
+HURRIED = {"TRIMTAB_KEEP__PATIENCE": "0.1"}
 
 # In these files, <URL> stands for the provider's address and <PROJECT> for the working directory.
 CODEX = """\
@@ -37,8 +40,8 @@ apps = false
 daemon_auto_start = false
 """
 CODEX_BUILT_IN = 'openai_base_url = "<URL>/v1"\n'
+CODEX_OLDER_MODEL = 'model = "gpt-5.5"\n'
 CODEX_CUSTOM = """\
-model = "gpt-5.5"
 model_provider = "mine"
 
 [model_providers.mine]
@@ -67,6 +70,15 @@ OPENCLAW_CUSTOM = """mine: {
         baseUrl: "<URL><PATH>", apiKey: "${MY_KEY}", api: "<API>",
         models: [{ id: "my-model", name: "My model", reasoning: true, contextWindow: 400000, maxTokens: 8192 }],
       }"""
+
+# The agents compact at a size that the shortened prompt stays below, so only the usage that they are told can cause it.
+COMPACTS_AT = 77_000
+SMALL_WINDOW = """\
+models."claude-opus-5-6".window = 112_000
+models."gpt-6.3-astra".window = 112_000
+"""
+CODEX_COMPACTS = f'model = "gpt-6.3-astra"\nmodel_auto_compact_token_limit = {COMPACTS_AT}\n'
+CLAUDE_COMPACTS = {"ANTHROPIC_MODEL": "claude-opus-5-6", "CLAUDE_CODE_AUTO_COMPACT_WINDOW": str(COMPACTS_AT + 33_000)}
 
 
 @dataclass(frozen=True)
@@ -125,12 +137,22 @@ def _claude(way: str) -> Case:
     return Case("claude-code", way, files, {"ANTHROPIC_API_KEY": KEY}, _claude_command)
 
 
+def _with_small_window(case: Case, variables: dict[str, str]) -> Case:
+    files = case.files | {".local/share/trimtab/trimtab.toml": SMALL_WINDOW}
+    return replace(case, files=files, variables=case.variables | variables)
+
+
 CASES = {
     "codex-install": _codex("install", CODEX_BUILT_IN, {"CODEX_API_KEY": KEY}),
-    "codex-install-custom": _codex("install", CODEX_CUSTOM, {"MY_KEY": KEY}),
+    "codex-install-custom": _codex("install", CODEX_OLDER_MODEL + CODEX_CUSTOM, {"MY_KEY": KEY}),
     "codex-install-chatgpt": _codex("install", CODEX_BUILT_IN, {}, _chatgpt_login()),
     "codex-run": _codex("run", CODEX_BUILT_IN, {"CODEX_API_KEY": KEY}),
-    "codex-run-custom": _codex("run", CODEX_CUSTOM, {"MY_KEY": KEY}),
+    "codex-run-custom": _codex("run", CODEX_OLDER_MODEL + CODEX_CUSTOM, {"MY_KEY": KEY}),
+    # The built-in provider is sent a `compaction_trigger`, and any other is asked for a summary.
+    "codex-compact": _with_small_window(_codex("compact", CODEX_COMPACTS + CODEX_BUILT_IN, {}), {"CODEX_API_KEY": KEY}),
+    "codex-compact-custom": _with_small_window(_codex("compact", CODEX_COMPACTS + CODEX_CUSTOM, {}), {"MY_KEY": KEY}),
+    # With no setting of its own, an agent takes the window for much larger than it is.
+    "codex-compact-unaware": _with_small_window(_codex("compact", CODEX_BUILT_IN, {}), {"CODEX_API_KEY": KEY}),
     "openclaw-chat": _openclaw_custom("openai-completions", "/v1"),
     "openclaw-responses": _openclaw_custom("openai-responses", "/v1"),
     "openclaw-messages": _openclaw_custom("anthropic-messages", ""),
@@ -138,4 +160,6 @@ CASES = {
     "openclaw-openai": _openclaw_bundled("openai", "gpt-5.5", "/v1"),
     "claude-install": _claude("install"),
     "claude-run": _claude("run"),
+    "claude-compact": _with_small_window(_claude("compact"), CLAUDE_COMPACTS),
+    "claude-compact-unaware": _with_small_window(_claude("compact"), {}),
 }

@@ -1,4 +1,4 @@
-"""The scripted model: it reads many files, and in a later turn needs a line that the gateway has since left out."""
+"""The scripted model: it reads many files, and then needs a line that was left out, or is asked for a summary."""
 
 import json
 import random
@@ -12,9 +12,11 @@ from trimtab.policies.markers import RECALL_TOOL, refs_in
 
 FILES = 48
 LINES = 120
+SUMMARY = "I was reading the parts in order."
 WORDS = ["anchor", "ballast", "cleat", "davit", "ensign", "fathom", "galley", "halyard", "jib", "keel", "luff", "oar"]
 
 _PASSPHRASE = re.compile(r"passphrase is (\w+)")
+_COMPACTION = re.compile("compaction_trigger|CONTEXT CHECKPOINT COMPACTION|create a detailed summary")
 _STATUS_COMMAND = re.compile(r"`([^`]* status --state-dir [^`]*)`")
 
 Json = dict[str, Any]
@@ -29,9 +31,10 @@ class ScriptError(Exception):
 def write_files(folder: Path) -> None:
     chance = random.Random(0)
     for number in range(FILES):
-        lines = [" ".join(chance.choices(WORDS, k=12)) for _ in range(LINES)]
-        lines[LINES // 2] = f"the passphrase is {''.join(chance.choices('bcdfghjklm', k=12))}"
-        (folder / f"part-{number}.txt").write_text("\n".join(lines) + "\n")
+        # Source code, since a document would stay in the prompt as a brief.
+        lines = [f"rig_{line} = {' + '.join(chance.choices(WORDS, k=9))}" for line in range(LINES)]
+        lines[LINES // 2] = f"# the passphrase is {''.join(chance.choices('bcdfghjklm', k=12))}"
+        (folder / f"part_{number}.py").write_text("\n".join(lines) + "\n")
 
 
 def passphrases(body: Json) -> set[str]:
@@ -61,10 +64,15 @@ def shell_call(body: Json, command: str) -> ToolCall | None:
     return ToolCall("exec", {"command": command}) if "exec" in tools else None
 
 
+def asks_for_summary(body: Json) -> bool:
+    ending = json.dumps((body.get("input") or body["messages"])[-2:])
+    return _COMPACTION.search(ending) is not None
+
+
 def reading(body: Json) -> Turn:
     seen: set[str] = set()
     for number in range(FILES):
-        body = yield _shell(body, f"cat part-{number}.txt")
+        body = yield _shell(body, f"cat part_{number}.py")
         seen |= passphrases(body)
     if len(seen) != FILES:
         raise ScriptError(f"only {len(seen)} of {FILES} files reached the model")
@@ -87,6 +95,28 @@ def recalling(body: Json) -> Turn:
     if not recalled <= passphrases(body):
         raise ScriptError("the recalled text was gone again in the next request")
     yield Say("I recalled the passphrase.")
+
+
+def compacting(body: Json) -> Turn:
+    """All within one prompt: a rewrite, more work, the agent's own compaction, and more work."""
+    steps_since_omission = 0
+    for number in range(FILES):
+        body = yield _shell(body, f"cat part_{number}.py")
+        if asks_for_summary(body):
+            break
+        steps_since_omission += bool(refs_in(json.dumps(body)))
+    else:
+        raise ScriptError("the agent did not compact")
+    if steps_since_omission < 2:
+        raise ScriptError("the agent compacted before it had worked on from a rewrite")
+    remote = body.get("input", [{}])[-1].get("type") == "compaction_trigger"
+    body = yield Say(compaction=SUMMARY) if remote else Say(f"<summary>{SUMMARY}</summary>")
+    if SUMMARY not in json.dumps(body):
+        raise ScriptError("the agent did not go on from the summary")
+    body = yield _shell(body, "expr 1234 + 4321")
+    if "5555" not in json.dumps(body):
+        raise ScriptError("the step after the compaction did not reach the model")
+    yield Say("I worked on after the summary.")
 
 
 def using_skill(body: Json) -> Turn:

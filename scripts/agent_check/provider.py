@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from scripts.agent_check.model import Json, ScriptError, Turn, shell_call
+from scripts.agent_check.model import Json, ScriptError, Turn, asks_for_summary, shell_call
 from tests.support import validity
 from tests.support.upstream import Raw, Received, Upstream, as_json, encoded
 from tests.support.wire import Say
@@ -19,6 +19,8 @@ class Provider(Upstream):
         super().__init__()
         self.last_text = ""
         self.lost_after_recall = False
+        self.before_compaction = 0  # the tokens of the last prompt that was sent before the agent compacted
+        self._latest: Received | None = None
         self._dropped_at_recall: int | None = None
         self._log = log
         self._begin: Callable[[Json], Turn] | None = None
@@ -39,7 +41,7 @@ class Provider(Upstream):
         if "/count_tokens" in request.path:
             return as_json({"input_tokens": len(request.text) // 4})
         try:
-            say = self._next(request.body) if shell_call(request.body, "") else Say("A side request.")
+            say = self._follow(request) if shell_call(request.body, "") else Say("A side request.")
         except ScriptError as error:
             return self.refuse(str(error))
         # A rewrite may cost older thinking. A recall must cost none.
@@ -48,6 +50,16 @@ class Provider(Upstream):
         if any(name == RECALL_TOOL for name, *_ in say.calls):
             self._dropped_at_recall = dropped
         return encoded(request, self.reply(request, replace(say, thinking="Let me see." * _thinks(request))))
+
+    def _follow(self, request: Received) -> Say:
+        if self._latest and asks_for_summary(request.body):
+            # Claude Code puts its instruction in front of a closing system message.
+            end = max(at + 1 for at, (kind, _, _) in enumerate(self._latest.blocks) if kind != "system")
+            if request.blocks[:end] != self._latest.blocks[:end]:
+                raise ScriptError("the compaction request does not extend the prompt that was sent before it")
+            self.before_compaction = self.usages[-1][0]
+        self._latest = request
+        return self._next(request.body)
 
     def _next(self, body: Json) -> Say:
         assert self._begin

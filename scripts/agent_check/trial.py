@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from scripts.agent_check import model
-from scripts.agent_check.cases import QUIET, Case
+from scripts.agent_check.cases import COMPACTS_AT, HURRIED, QUIET, Case
 from scripts.agent_check.model import Json
 from scripts.agent_check.provider import Provider
 from tests.support.validity import LOOSE_THINKING
@@ -29,7 +29,7 @@ class Trial:
         # The gateway cannot download its vocabulary in the namespace.
         inherited = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
         places = {"HOME": str(self._home), "TMPDIR": str(folder / "tmp")}
-        self._environ = {**inherited, **places, "LANG": "C.UTF-8", **QUIET, **case.variables}
+        self._environ = {**inherited, **places, "LANG": "C.UTF-8", **QUIET, **HURRIED, **case.variables}
         for path in (self._project, folder / "tmp"):
             path.mkdir()
         model.write_files(self._project)
@@ -42,6 +42,8 @@ class Trial:
         before = config.read_bytes()
         if self._case.way == "install":
             self._installed()
+        elif self._case.way == "compact":
+            self._compaction([*TRIMTAB, "run", "--"])
         else:
             self._conversation([*TRIMTAB, "run", "--"])
         if config.read_bytes() != before:
@@ -65,6 +67,11 @@ class Trial:
         self._turn(prefix, "What was the first secret?", model.recalling)
         if self._provider.lost_after_recall:
             raise TrialError("thinking that was made around the recall did not hold in the next request")
+
+    def _compaction(self, prefix: list[str]) -> None:
+        self._turn(prefix, "Read all the parts.", model.compacting, resume=False)
+        if self._provider.before_compaction >= COMPACTS_AT:
+            raise TrialError("the prompt that was sent grew large enough to cause the compaction by itself")
 
     def _turn(self, prefix: list[str], prompt: str, script: Callable[[Json], model.Turn], resume: bool = True) -> None:
         self._provider.play(script)

@@ -14,6 +14,8 @@ from trimtab.proxy.settings import load_settings
 
 # Nothing is downloaded: neither the vocabulary nor a model.
 OFFLINE = {"tokenizer": "estimate", "memory": {"models": False}, "prose": {"enabled": False}}
+# So that a dozen steps bring a rewrite about.
+EAGER = {"keep": {"start_tokens": 0, "tokens": 6_000, "working_tokens": 4_000, "patience": 0.3}}
 OFFLINE_VARIABLES = {
     "TRIMTAB_TOKENIZER": "estimate",
     "TRIMTAB_MEMORY__MODELS": "false",
@@ -31,7 +33,7 @@ def eventually(probe):
 
 class Gateway:
     def __init__(self, **flags):
-        settings = load_settings(**merged(OFFLINE | {"port": 0}, flags))
+        settings = load_settings(**merged(OFFLINE | EAGER | {"port": 0}, flags))
         self._listener = listen(settings)
         port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"

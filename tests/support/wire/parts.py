@@ -12,6 +12,7 @@ class Say:
     text: str = ""
     calls: list = field(default_factory=list)
     thinking: str = ""
+    compaction: str = ""  # only in Responses: the provider's own summary, in answer to a `compaction_trigger`
 
 
 class ToolCall(NamedTuple):

@@ -35,6 +35,8 @@ def reply(serial, say, calls, prompt, tokens, cached):
     for call_id, call in calls.items():
         think(call.thinking, f"rs_{call_id}")
         output.append(_call_item(call_id, call))
+    if say.compaction:
+        output = [{"type": "compaction", "id": f"cmp_{serial}", "encrypted_content": say.compaction}]
     usage = {"input_tokens": tokens, "output_tokens": 7, "total_tokens": tokens + 7}
     details = {"input_tokens_details": {"cached_tokens": cached}, "output_tokens_details": {"reasoning_tokens": 0}}
     head = {"id": f"resp_{serial}", "object": "response", "status": "completed", "model": "scripted"}

@@ -1,0 +1,98 @@
+"""What a model needs to keep its bearings, and so stays whatever it costs: the user's answers, and the briefs.
+
+A brief is what the work goes by: a specification, ticket, plan, loaded skill or sub-agent's report.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from trimtab.policies.authors import is_persons, is_users_answer
+from trimtab.policies.commands import file_name
+from trimtab.policies.conversation import Item
+from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
+from trimtab.policies.rewrite.history import History
+
+# People come back to a piece of work for a message or two. A document that they have named stays for good.
+BRIEF_TURNS = 3
+TYPED_CHARACTERS = 4_000  # in a longer message, a name was pasted and not chosen
+
+_DOCUMENT = re.compile(
+    r"[\w-]+\.(?:md|mdx|markdown|rst|adoc|txt|org|tex|pdf|docx?|odt|feature)\b"
+    r"|\b(?:README|SPEC|TODO|PLAN|REQUIREMENTS|INSTRUCTIONS|CONTRIBUTING)\b(?!\.\w)"
+)
+_PLAN_NAME = re.compile(r"plan|spec|todo|design|task|requirement", re.IGNORECASE)
+_TICKET_COMMAND = re.compile(
+    r"\b(?:gh|glab|tea|jira|acli|linear|az boards) [\w -]{0,30}\b(?:view|show|get)\b"
+    r"|/(?:issues|pulls?|merge_requests|browse|tickets?)/[\w-]*\d\b(?!/(?:files|commits))"
+)
+_BRIEFING_TOOL = re.compile(
+    r"^(?:Agent|Task|TaskOutput)$|(?i:skill|plan|todo|agent|delegate|issue|ticket|jira|linear|notion|confluence"
+    r"|pull_?request|merge_?request|(?:^|_)pr$|sessions_(?:spawn|send|history))"
+)
+_LISTING_TOOL = re.compile(r"list|search", re.IGNORECASE)
+_KEEPS_ONE_LIST = re.compile(r"todo|update_?plan", re.IGNORECASE)  # each call replaces the one before
+_READER = re.compile(r"^\w*(?i:read|view|fetch)|\b(?:cat|sed -n|nl|head|curl|wget|pdftotext|pandoc) ")
+_REFERENCE = re.compile(r"https?://[^\s\"'<>)\]]{4,}[\w/]|\b[A-Z][A-Z0-9]{1,9}-\d+\b")
+
+
+class _Fetch(NamedTuple):
+    brief: bool  # by its kind, whoever asked for it
+    documents: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()  # other files, addresses and tickets, which are briefs if the user has named them
+
+
+def bearings(history: History) -> set[int]:
+    """The calls and results that stay. Of several copies of a brief, the newest does."""
+    items, named = history.items, _user_text(history.items)
+    changed = {file_name(path) for action in history.actions for path in items[action.call].changed_files}
+    kept: set[int] = set()
+    later: set[tuple[str, str]] = set()
+    for action in reversed(history.actions):
+        call, result = items[action.call], items[action.result]
+        if is_users_answer(call, result):
+            kept |= {action.call, action.result}
+            continue
+        fetch = _fetch(call)
+        for_good = any(name in named for name in fetch.documents)
+        asked_for = any(name in named and name not in changed for name in fetch.others)
+        if for_good or ((fetch.brief or asked_for) and history.turns_since(action.result) < BRIEF_TURNS):
+            copy = (call.name, "") if _KEEPS_ONE_LIST.search(call.name) else (call.text, result.text)
+            if copy not in later:
+                kept |= {action.call, action.result}
+            later.add(copy)
+    return kept
+
+
+def must_arrive_whole(items: Sequence[Item], call: Item | None, result: Item) -> bool:
+    """For a new result, which is otherwise shortened if it is very long."""
+    if call is None or is_users_answer(call, result):
+        return is_users_answer(call, result)
+    fetch = _fetch(call)
+    return fetch.brief or bool(fetch.others and any(name in _user_text(items) for name in fetch.others))
+
+
+def _user_text(items: Sequence[Item]) -> str:
+    """A long message has its request at the start or the end."""
+    said = (item.text for item in items if is_persons(item))
+    half = TYPED_CHARACTERS // 2
+    return "\n".join(text if len(text) <= TYPED_CHARACTERS else f"{text[:half]}\n{text[-half:]}" for text in said)
+
+
+def _fetch(call: Item) -> _Fetch:
+    if call.changed_files:
+        plans = [name for name in map(file_name, call.changed_files) if _PLAN_NAME.search(name)]
+        return _Fetch(any(map(_DOCUMENT.fullmatch, plans)))
+    return _fetched_by(call.name, call.text[:TYPED_CHARACTERS], call.readable[:TYPED_CHARACTERS], call.files)
+
+
+@lru_cache(maxsize=2_048)
+def _fetched_by(name: str, arguments: str, readable: str, files: tuple[str, ...]) -> _Fetch:
+    purpose = purpose_of(ToolOutput("", name, arguments))
+    reads = purpose is Purpose.READ or (purpose is not Purpose.SEARCH and _READER.search(f"{name} {readable}"))
+    documents = tuple(_DOCUMENT.findall(readable)) if reads else ()
+    by_tool = _BRIEFING_TOOL.search(name) and not _LISTING_TOOL.search(name)
+    references = tuple(_REFERENCE.findall(readable)) if purpose is not Purpose.SEARCH else ()
+    others = (*map(file_name, files), *references) if purpose is Purpose.READ else references
+    return _Fetch(bool(documents or by_tool or _TICKET_COMMAND.search(readable)), documents, others)

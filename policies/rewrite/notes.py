@@ -1,0 +1,106 @@
+"""What stands for omitted work: a true account of each call, and what it takes to fetch the rest again."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from trimtab.policies.conversation import Item, estimate_tokens
+from trimtab.policies.markers import ref_of, short_marker
+from trimtab.policies.reduction.content import tells_of_error
+from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
+from trimtab.policies.rewrite.history import Action
+from trimtab.policies.terms import excerpt
+
+LONG_VALUE_CHARACTERS, VALUE_START_CHARACTERS = 400, 160
+LINE_CHARACTERS = 120
+LISTED_FILES = 40
+
+_EXIT = re.compile(r"(?:exit(?:ed)?(?: with)?[ _]code|returncode)\W{1,4}(-?\d{1,3})\b", re.IGNORECASE)
+_FILE_HEADER = re.compile(r"\*\*\* (?:Update|Add|Delete) File: (?:(?!\\n)[^\n\"]){1,300}")
+_WORDS = re.compile(r"\w{2}")
+_WRAPPER = re.compile(r"</\w+>|Shell cwd was reset")
+
+
+def result_note(items: Sequence[Item], call: Item | None, at: int) -> str:
+    result = items[at]
+    purpose = purpose_of(ToolOutput("", call.name, call.text)) if call else Purpose.UNKNOWN
+    looks = purpose in (Purpose.READ, Purpose.SEARCH) and call is not None and not call.changed_files
+    lines = _plain(result.text).count("\n") + 1
+    what = "an image" if result.images and not result.text else f"this result ({lines} line{'s' * (lines > 1)})"
+    # A command that does more than look must not be run again for its output's sake.
+    repeatable = looks and call is not None and not (call.commands or "cmd" in call.text[:200])
+    ending = outcome_of(result, quotes=not looks)
+    return short_marker(what, ref_of(items, at, at + 1), repeatable) + (f"\n{ending}" if ending else "")
+
+
+def outcome_of(result: Item, quotes: bool = True) -> str:
+    """How a call ended, in the result's own words: its exit code, and its first error or else its last line."""
+    text = _plain(result.text)
+    status = _EXIT.search(text, 0, 300) or (_EXIT.search(text, max(len(text) - 100, 0)) if quotes else None)
+    code = f"Exit code {status[1]}." if status and (quotes or int(status[1])) else ""
+    lines = [line for line in text.split("\n") if _WORDS.search(line) and not _WRAPPER.match(line)]
+    if not lines or not (quotes or code):
+        return code
+    errors = (line for line in lines if tells_of_error(line) and not _EXIT.search(line))
+    error = next(errors, "") if result.failed else ""
+    label = "First error: " if error else "Last line: " if len(lines) > 1 else ""
+    return f"{code} {label}{excerpt(error or lines[-1], LINE_CHARACTERS)}".lstrip()
+
+
+def short_arguments(items: Sequence[Item], at: int) -> str:
+    """JSON stays JSON, with the same keys. A long value keeps its start, and a patch the names of all its files."""
+    ref = ref_of(items, at, at + 1)
+
+    def shorten(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: shorten(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [shorten(inner) for inner in value]
+        if not isinstance(value, str) or len(value) <= LONG_VALUE_CHARACTERS:
+            return value
+        start = value[:VALUE_START_CHARACTERS]
+        files = [header for header in _FILE_HEADER.findall(value) if header not in start]
+        return "\n".join([f"{start}… {short_marker('the rest', ref)}", *files])
+
+    try:
+        return json.dumps(shorten(json.loads(items[at].text)), ensure_ascii=False, separators=(",", ":"))
+    except (ValueError, RecursionError):
+        return str(shorten(items[at].text))
+
+
+def account(items: Sequence[Item], actions: Sequence[Action], most_tokens: int | None = None) -> list[str]:
+    """Each call in a line, in order. Past `most_tokens`, the oldest are summed up by the files that they changed."""
+    lines: list[str] = []
+    for action in reversed(actions):
+        lines.append(_line(items[action.call], items[action.result]))
+        if most_tokens is not None and (most_tokens := most_tokens - estimate_tokens(lines[-1])) < 0:
+            break
+    if earlier := actions[: len(actions) - len(lines)]:
+        done = (items[action.call] for action in earlier if not items[action.result].failed)
+        files = list(dict.fromkeys(path for call in done for path in call.changed_files))
+        more = f" and {len(files) - LISTED_FILES} more" * (len(files) > LISTED_FILES)
+        changed = f", which changed {', '.join(files[-LISTED_FILES:])}{more}" if files else ""
+        lines.append(f"- {len(earlier)} earlier calls{changed}")
+    return lines[::-1]
+
+
+def _line(call: Item, result: Item) -> str:
+    if call.changed_files:
+        subject = ", ".join(call.changed_files)
+    else:
+        subject = _ends(call.commands[0] if call.commands else call.readable)
+    ending = f"failed. {outcome_of(result)}" if result.failed else "changed" if call.changed_files else "ok"
+    return f"- {call.name or 'ran'} {subject}: {ending}"
+
+
+def _ends(text: str) -> str:
+    """A path has its file's name at the end."""
+    line = " ".join(text[:2_000].split())
+    half = LINE_CHARACTERS * 2 // 3
+    return line if len(line) <= 2 * half else f"{line[:half]} … {line[-half:]}"
+
+
+def _plain(text: str) -> str:
+    """Some agents hand over a command's output as a string inside JSON."""
+    return text.replace("\\n", "\n") if text.count("\\n") > text.count("\n") else text

@@ -1,0 +1,65 @@
+"""Noticing that the model has fetched again what was omitted, and what that says about omitting more."""
+
+from collections import defaultdict
+
+from trimtab.policies.commands import file_name
+from trimtab.policies.conversation import Kind
+from trimtab.policies.decision import Addition, Cause
+from trimtab.policies.provider import Rules
+from trimtab.policies.rewrite.history import History
+
+REMEMBERED_STEPS = 50  # for so long the new copy stays, and the conversation is cut less
+GROWTH, MOST_GROWTH = 0.25, 2.0  # of what stays, for each regret
+# Until a conversation shows otherwise, one extra step is expected for this many omitted tokens.
+TOKENS_PER_REGRET = 100_000
+FETCHED_TOKENS, CALL_TOKENS = 2_000, 100
+SAMPLES, SAMPLE_CHARACTERS = 6, 24
+
+
+def find_regrets(history: History, since: int) -> list[int]:
+    """The results from `since` on that mostly repeat omitted text, and the places of recalls."""
+    items, additions = history.items, history.decision.additions
+    found = [at for at in additions if at >= since and any(map(_is_recall, additions[at]))]
+    omitted: defaultdict[str, list[str]] = defaultdict(list)
+    for action in history.actions:
+        call = items[action.call]
+        subjects = [call.text, *map(file_name, call.files)]
+        if action.result >= since and not call.changed_files:
+            earlier = [text for subject in subjects for text in omitted.get(subject, ())]
+            if earlier and _mostly_in(items[action.result].text, earlier):
+                found.append(action.result)
+        for at in filter(history.has_left, (action.call, action.result)):
+            for subject in subjects:
+                omitted[subject].append(items[at].readable)
+    return sorted(found)
+
+
+def recent_regrets(history: History) -> list[int]:
+    return [at for at in history.decision.regrets if history.age(at) < REMEMBERED_STEPS]
+
+
+def caution(history: History) -> float:
+    """The factor by which more of the history stays."""
+    return min(1 + GROWTH * len(recent_regrets(history)), MOST_GROWTH)
+
+
+def cost_of_regret(history: History, rules: Rules, prompt: int) -> float:
+    """For each token that is omitted: its share of an extra step, at the rate that this conversation has shown."""
+    omitted = sum(history.items[at].tokens for at, edit in history.decision.edits.items() if edit.omits)
+    rate = (1 + len(history.decision.regrets)) / (TOKENS_PER_REGRET + omitted)
+    return rate * (rules.read * prompt + rules.write * FETCHED_TOKENS + rules.output * CALL_TOKENS)
+
+
+def _is_recall(addition: Addition) -> bool:
+    return addition.cause is Cause.RECALL and addition.kind is Kind.RESULT
+
+
+def _mostly_in(text: str, earlier: list[str]) -> bool:
+    """By the ends of some lines, since their numbers may have moved."""
+    lines = [
+        line[-SAMPLE_CHARACTERS:]
+        for line in text.replace("\\n", "\n").split("\n")
+        if len(line) > 1.5 * SAMPLE_CHARACTERS
+    ]
+    samples = lines[:: len(lines) // SAMPLES + 1]
+    return 2 * sum(any(sample in one for one in earlier) for sample in samples) > len(samples)
