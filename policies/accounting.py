@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from trimtab.policies.cache import Cache
 from trimtab.policies.conversation import Conversation
 from trimtab.policies.decision import Cause, Decision
 from trimtab.policies.provider import Rules
 from trimtab.policies.worksheet import Outcome
 
 WHOLE_HISTORY = "whole_history"
+LIFETIME, KEEP_WARM = "cache_lifetime", "keep_warm"
 HIT_SHARE = 0.5  # below this share of the expected tokens, a request has missed the cache
+WHOLE_SHARE = 0.95  # from this share on, it has read them all
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Usage:
     written: int | None
     output: int
     dropped: int = 0  # blocks of reasoning that the provider left out, because what preceded them had changed
+    long_written: int | None = None  # of those written, with the longer lifetime
 
 
 @dataclass(frozen=True)
@@ -57,17 +61,36 @@ def plain_cost(usage: Usage, rules: Rules) -> float:
     )
 
 
+def cache_after(outcome: Outcome, held: Cache, usage: Usage, rules: Rules) -> Cache:
+    """What the provider holds by its usage. `held` is what it was taken to hold before."""
+    cache, forecast = Cache.left_by(outcome.decision), outcome.cached
+    if rules.breakpoint_field and usage.cached == 0 and usage.written == 0 and usage.prompt >= rules.minimum:
+        return Cache()
+    if _lifetime_ignored(outcome, usage):
+        return replace(cache, lifetime=rules.lifetime or 0, longer=False)
+    possible, idle = forecast.possible * usage.prompt / max(outcome.sent_tokens, 1), cache.used - held.used
+    # With the head alone, which other conversations keep warm, less would be read.
+    if held.lifetime and idle > held.lifetime and possible and (usage.cached or 0) >= WHOLE_SHARE * possible:
+        return replace(cache, lifetime=idle, longer=held.longer)
+    return cache
+
+
+def _lifetime_ignored(outcome: Outcome, usage: Usage) -> bool:
+    return bool(outcome.outbound.lifetime and usage.written) and usage.long_written == 0
+
+
 def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], rules: Rules, edited: bool) -> Bill:
     """`rounds` are the upstream calls that one request took; all but the first come of recalls."""
-    first, edited = rounds[0], edited or outcome.whole
+    first, edited = rounds[0], edited or outcome.whole or outcome.cached.renewed
+    paid = rules if _lifetime_ignored(outcome, first) else rules.for_lifetime(outcome.outbound.lifetime or None)
     scale = first.prompt / max(outcome.sent_tokens, 1)  # the provider's tokens for each of the gateway's
     expected = outcome.cached.sent * scale if outcome.cached.sent * scale >= rules.minimum else 0
     cached = expected if first.cached is None else first.cached
-    opening = input_cost(first.prompt, cached, first.written, rules)
+    opening = input_cost(first.prompt, cached, first.written, paid)
     recalls = sum(output_cost(usage.prompt, usage.output, rules) for usage in rounds[:-1])
     for earlier, usage in pairwise(rounds):
         recalls += input_cost(
-            usage.prompt, earlier.prompt if usage.cached is None else usage.cached, usage.written, rules
+            usage.prompt, earlier.prompt if usage.cached is None else usage.cached, usage.written, paid
         )
     output = output_cost(rounds[-1].prompt, rounds[-1].output, rules)
 
@@ -102,7 +125,7 @@ def bill(conversation: Conversation, outcome: Outcome, rounds: Sequence[Usage], 
     if recalls:
         savings[Cause.RECALL.value] = savings.get(Cause.RECALL, 0) - recalls
     cost = opening + recalls + output
-    return Bill(cost, direct + direct_output, round(direct_prompt), savings, miss, lost * (rules.write - rules.read))
+    return Bill(cost, direct + direct_output, round(direct_prompt), savings, miss, lost * (paid.write - rules.read))
 
 
 def removed_tokens(conversation: Conversation, decision: Decision) -> Counter[str]:
@@ -133,6 +156,8 @@ def _attribute(
     elif outcome.rewrite:
         owner = Cause.EVICTION if any(fold.evicted for fold in outcome.decision.folds) else Cause.KEEP_LAST
         savings[owner.value] = savings.get(owner, 0) + rest
+    elif outcome.cached.renewed or outcome.outbound.lifetime:
+        savings[KEEP_WARM if outcome.cached.renewed else LIFETIME] = rest
     elif stabilized or _needs_breakpoints(conversation, rules):
         savings[Cause.STABILIZER.value] = rest
     else:

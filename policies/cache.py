@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from trimtab.policies.conversation import Conversation
@@ -45,22 +45,33 @@ class CacheHit:
 
 @dataclass(frozen=True)
 class Cache:
-    """What a provider holds after a request. The default is nothing."""
+    """What a provider holds after a request. The default is nothing. It is stored, so its fields keep their names."""
 
     model: str | None = None
     head_key: bytes = b""  # of the tools and system prompt
     length: int = 0  # items
     breakpoints: Sequence[int] = ()
     transients: Sequence[int] = ()
-    used: float = 0.0
+    used: float = 0.0  # when the latest request or renewal began
+    lifetime: float = 0.0  # that was bought; 0 where that is not known
+    longer: bool = False  # the gateway bought the longer one
 
     @classmethod
     def left_by(cls, decision: Decision | None, direct: bool = False) -> Self:
         """After the request that a decision was made for or, with `direct`, had the client's own gone up."""
         if decision is None:
             return cls()
-        head, breakpoints = (decision.client_head, ()) if direct else (decision.sent_head, decision.breakpoints)
-        return cls(decision.model, head, decision.length, breakpoints, decision.transients, decision.time)
+        cache = cls(decision.model, decision.client_head, decision.length, (), decision.transients, decision.time)
+        if direct:
+            return cache
+        sent = replace(cache, head_key=decision.sent_head, breakpoints=decision.breakpoints)
+        return replace(sent, lifetime=decision.lifetime, longer=decision.longer)
+
+    def until(self, change: int | None) -> Self:
+        """What is still of use to a prompt that differs from `change` on."""
+        if change is None:
+            return self
+        return type(self)() if change == HEAD else replace(self, length=min(self.length, change))
 
     def hit(self, conversation: Conversation, head_key: bytes, head_tokens: int, rules: Rules, now: float) -> CacheHit:
         if self.model is None:
@@ -77,7 +88,8 @@ class Cache:
         idle = now - self.used
         if conversation.model != self.model:
             return f"the model changed from {self.model}"
-        expired = rules.lifetime and idle > rules.lifetime
+        lifetime = self.lifetime or rules.lifetime
+        expired = lifetime and idle > lifetime
         return f"the cache had expired after {idle / 60:.0f} idle minutes" if expired else ""
 
 
@@ -90,6 +102,10 @@ class Forecast:
     possible: int = 0  # of the prompt as it is sent, those that the last request sent too
     miss: str = ""
     absorbed: bool = False  # the client changed its head, and what goes upstream did not change
+    changed: int | None = None  # where the gateway's new edits end the read of a warm cache
+    waited: float = 0.0  # seconds since the request that this one extends
+    renewed: bool = False  # the cache was renewed meanwhile
+    second: bool = False  # of its conversation, which is thus no lone question
 
 
 def direct_hit(conversation: Conversation, previous: Decision | None, rules: Rules, now: float) -> CacheHit:

@@ -94,6 +94,8 @@ class Decision(Struct, omit_defaults=True):
     index_at: int | None = None  # the note that lists the names in what was omitted
     index_tokens: int = 0
     breakpoints: tuple[int, ...] = field(default=(), name="marks")  # items that carry one of the gateway's
+    lifetime: float = 0.0  # seconds for which the provider should keep the prompt; 0 where that is not known
+    longer: bool = False  # the gateway asks for the longer lifetime
     spaces: tuple[str, ...] = ()  # memory written by this lineage
     diverged: bool = False  # some thinking may have been made behind another prefix than the client's own
 
@@ -138,6 +140,7 @@ class Outbound(Struct, frozen=True):
     tools_text: str | None = None  # the same tools, in the order first seen
     recall: bool = False
     cache_key: str = ""
+    lifetime: int = 0  # seconds, where the gateway asks for more than the client did
     closing: Addition | None = None  # the note with the current values of changing system lines
     tail: tuple[Addition, ...] = ()  # the rounds of this reply that the gateway has answered
     forbid_tools: bool = False

@@ -9,6 +9,7 @@ from trimtab.policies.breakpoints import place_breakpoints
 from trimtab.policies.cache import HEAD_CHANGED, Cache, CacheHit, Forecast, direct_hit
 from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Addition, Cause, Decision, Head, Outbound
+from trimtab.policies.lifetimes import choose_lifetime
 from trimtab.policies.new_results import reduce_new_results
 from trimtab.policies.provider import Feature
 from trimtab.policies.recall.exchange import splice
@@ -31,7 +32,7 @@ def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs
     """
     decision = _extend(conversation, previous, inputs)
     head = _stabilize(conversation, decision, inputs)
-    hit = _look_up_cache(conversation, previous, head, inputs)
+    hit = _look_up_cache(conversation, previous, decision, head, inputs)
     sheet = Worksheet(conversation, previous, inputs, decision, head, hit)
     if sheet.may_edit:
         reduce_new_results(sheet)
@@ -163,10 +164,15 @@ def _closing_role(conversation: Conversation, inputs: Inputs) -> Kind | None:
     return Kind.USER if rules.late_user and not thinks else None
 
 
-def _look_up_cache(conversation: Conversation, previous: Decision | None, head: StableHead, inputs: Inputs) -> CacheHit:
+def _look_up_cache(
+    conversation: Conversation, previous: Decision | None, decision: Decision, head: StableHead, inputs: Inputs
+) -> CacheHit:
     tokens = conversation.head_tokens + TOOL_TOKENS * bool(previous and previous.recall)
-    hit = Cache.left_by(previous).hit(conversation, head.key, tokens, inputs.rules, inputs.now)
-    return dataclasses.replace(hit, miss=head.changed) if hit.miss == HEAD_CHANGED and head.changed else hit
+    held = inputs.cache or Cache.left_by(previous)
+    hit = held.hit(conversation, head.key, tokens, inputs.rules, inputs.now)
+    rules = choose_lifetime(conversation, decision, held, hit, inputs, inputs.now - previous.time if previous else 0)
+    miss = head.changed if hit.miss == HEAD_CHANGED and head.changed else hit.miss
+    return dataclasses.replace(hit, rules=rules, miss=miss)
 
 
 def _declare_recall_early(sheet: Worksheet) -> None:
@@ -189,6 +195,7 @@ def _outbound(sheet: Worksheet, system_breakpoints: frozenset[int], breakpoints:
         tools_text=head.tools_text,
         recall=decision.recall and conversation.may_declare_recall,
         cache_key=decision.cache_key if send_key else "",
+        lifetime=inputs.rules.long_lifetime if decision.longer else 0,
         closing=head.closing,
     )
     decision.diverged |= outbound.changes_prompt
@@ -204,6 +211,10 @@ def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:
         possible=head + sum(sizes[: previous.length]) if previous else 0,
         miss=hit.miss,
         absorbed=previous is not None and previous.client_head != decision.client_head and not hit.miss,
+        changed=sheet.kept_until if hit.end and sheet.kept_until < hit.end else None,
+        waited=decision.time - previous.time if previous else 0,
+        renewed=bool(previous and sheet.inputs.cache and sheet.inputs.cache.used > previous.time),
+        second=previous is not None and decision.resends and not previous.resends,
     )
     tokens = head + sum(sizes) + conversation.trailing_tokens + (outbound.closing.tokens if outbound.closing else 0)
     return Outcome(

@@ -10,7 +10,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from trimtab.policies.options import Options
 
@@ -26,6 +26,7 @@ class Feature(StrEnum):
     CACHE_KEY = "cache_key"
     BREAKPOINTS = "breakpoints"
     LATE_SYSTEM = "late_system"
+    LIFETIME = "lifetime"
     USAGE = "usage"
     DROP_THINKING = "drop_thinking"
 
@@ -62,6 +63,7 @@ class Rules(Options):
     breakpoint_field: str | None = Field(None, alias="marks")  # None where the model takes no breakpoints
     minimum: int = 1024  # shorter prompts are not cached
     lifetime: PositiveFloat | None = None  # idle seconds after which the cache counts as gone
+    long_lifetime: NonNegativeInt = 0  # the same for the longer lifetime, where one can be bought
     cache_key: bool = False  # takes a key that routes requests to one cache
     system_field_last: bool = False  # a system prompt in a field of its own is read after the history, uncached
 

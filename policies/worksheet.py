@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from trimtab.policies.cache import HEAD, CacheHit, Forecast
+from trimtab.policies.cache import HEAD, Cache, CacheHit, Forecast
 from trimtab.policies.conversation import Conversation, CountTokens, estimate_tokens
 from trimtab.policies.decision import Decision, Outbound
 from trimtab.policies.memory.spaces import MemoryAccess
 from trimtab.policies.mode import Mode
+from trimtab.policies.pauses import Pauses
 from trimtab.policies.provider import Feature, Rules
 from trimtab.policies.recall.exchange import Exchange
 from trimtab.policies.rewrite.tasks import Task, Verdicts
@@ -29,6 +30,9 @@ class Inputs:
     verdicts: Verdicts = field(default_factory=dict)
     compressed: Mapping[bytes, str] = field(default_factory=dict)  # prose that a model has shortened, by item key
     refused: frozenset[Feature] = frozenset()
+    cache: Cache | None = None  # what the provider holds. Without it, what the previous decision implies
+    pauses: Pauses = field(default_factory=Pauses)
+    warms: bool = False  # the cache is renewed during a pause
     keep_attribution: bool = False
     limit: int | None = None  # a size that the provider has just shown to be needed
     thinking_refused: bool = False  # the provider has just found signed thinking behind a changed prefix

@@ -8,10 +8,12 @@ from typing import Any
 
 from trimtab.adapters.dialects.reply import openai_usage
 from trimtab.adapters.store.ledger import Ledger, Row
+from trimtab.adapters.store.pauses import PauseStore
 from trimtab.policies.accounting import Usage, bill, plain_cost
+from trimtab.policies.pauses import is_pause, warming_gain
 from trimtab.policies.provider import Rules
 from trimtab.policies.redaction import redact
-from trimtab.proxy.gateway.flight import Flight
+from trimtab.proxy.gateway.flight import Flight, Plan
 from trimtab.proxy.metrics import Metrics
 from trimtab.proxy.periodic import Loop, Pause
 from trimtab.proxy.printable import printable
@@ -44,11 +46,16 @@ class Bookkeeper:
         self._wake()
 
     def helper(self, tenant: str, model: str, rules: Rules, purpose: str, reported: dict[str, Any]) -> None:
-        row = Row(time.time(), model, tenant=tenant, run_id=self._run_id, purpose=purpose, price=rules.dollars)
-        if usage := openai_usage(reported, "prompt_tokens", "completion_tokens"):
+        usage = openai_usage(reported, "prompt_tokens", "completion_tokens")
+        self.own_call(Row(time.time(), model, tenant=tenant, purpose=purpose), rules, usage, "helper")
+
+    def own_call(self, row: Row, rules: Rules, usage: Usage | None, cause: str) -> None:
+        """A call that no client asked for. Its cost counts against the savings of `cause`."""
+        row.model, row.run_id, row.price = _storable(row.model[:200]), self._run_id, rules.dollars
+        if usage:
             _count(row, [usage])
             row.cost = plain_cost(usage, rules)
-            row.savings = {"helper": -row.cost}
+            row.savings = {cause: -row.cost}
         self._waiting.append(row)
         self._wake()
 
@@ -122,10 +129,32 @@ def request_row(flight: Flight, run_id: str) -> Row:
         billed = bill(plan.conversation, plan.outcome, usages, rules, plan.edited)
         row.cost, row.direct_cost, row.direct_tokens = billed.cost, billed.direct_cost, billed.direct_prompt
         row.savings, row.miss, row.miss_cost = billed.savings, _storable(billed.miss), billed.miss_cost
+        if plan.parsed.renewal_fields and not plan.inputs.warms and not plan.outcome.whole:
+            row.warming_gain, row.warming_stake = _warming_estimate(plan, usages[0])
     else:
         row.cost = row.direct_cost = sum(plain_cost(usage, rules) for usage in usages)
         row.direct_tokens = usages[0].prompt
     return row
+
+
+def note_pause(store: PauseStore, flight: Flight, row: Row) -> None:
+    if (plan := flight.plan) and plan.parsed.rules.long_lifetime and "store" not in flight.failures:
+        forecast, key = plan.outcome.cached, plan.parsed.pause_key
+        if forecast.second:
+            store.add(key, flight.time - forecast.waited, None)
+        if is_pause(forecast.waited, plan.parsed.rules):
+            store.add(key, flight.time, forecast.waited)
+
+
+def _warming_estimate(plan: Plan, usage: Usage) -> tuple[float, float]:
+    """What renewals would have saved in the pause before this request, and what they would cost after it."""
+    rules, forecast, held = plan.rules, plan.outcome.cached, plan.inputs.cache
+    stake = plan.renewals(plan.outcome.decision.lifetime) * rules.read * usage.prompt
+    if not (held and held.lifetime) or forecast.second or usage.cached is None:
+        return 0.0, stake
+    rules, count = rules.model_copy(update={"lifetime": held.lifetime}), plan.renewals(held.lifetime)
+    earlier = forecast.possible * usage.prompt / max(plan.outcome.sent_tokens, 1)
+    return warming_gain(forecast.waited, rules, count, earlier, usage.cached), stake
 
 
 def _count(row: Row, usages: Sequence[Usage]) -> None:

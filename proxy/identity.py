@@ -110,6 +110,13 @@ def identify(
     )
 
 
+def is_subscription(headers: Mapping[str, str]) -> bool:
+    """Whether the credential may be a person's login, and no API key. Any signed token is taken for one."""
+    tokens = (headers.get(name, "").rpartition(" ")[2] for name in CREDENTIAL_HEADERS)
+    declared = "chatgpt-account-id" in headers or "oauth" in headers.get("anthropic-beta", "")
+    return declared or any(token.startswith(("sk-ant-oat", "eyJ")) for token in tokens)
+
+
 def _header(headers: Mapping[str, str], name: str) -> str:
     return unquote(headers.get(name, "").encode("latin-1"), errors="backslashreplace").strip()
 

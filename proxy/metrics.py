@@ -7,7 +7,7 @@ import traceback
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from trimtab.adapters.store.ledger import TOKEN_KINDS, Row
+from trimtab.adapters.store.ledger import RENEWAL, TOKEN_KINDS, Row
 from trimtab.policies.redaction import redact
 
 # Where workers share their figures. prometheus_client reads this when it is imported.
@@ -25,10 +25,11 @@ class Metrics:
 
         self._requests = counter("requests", "Requests answered.", "dialect", "status")
         self._tokens = counter("tokens", "Tokens, as the provider reported them.", "kind")
-        self._dollars = counter("dollars", "Spent, with recalls and the helper model.")
+        self._dollars = counter("dollars", "Spent, with recalls, renewals and the helper model.")
         self._direct = counter("estimated_direct_dollars", "An estimate of the same requests without the gateway.")
         self._rewrites = counter("rewrites", "Rewrites of history.")
         self._recalls = counter("recalls", "Calls that the gateway answered itself.")
+        self._renewals = counter("renewals", "Calls that only renewed a cache.")
         self._misses = counter("cache_misses", "Cache misses that the gateway did not cause.")
         self._paused = counter("paused_requests", "Requests that got no new edits, since the upstream had refused one.")
         self._dropped = counter("dropped_reasoning_requests", "Requests from which the provider dropped reasoning.")
@@ -54,6 +55,7 @@ class Metrics:
 
     def observe(self, row: Row) -> None:
         self._dollars.inc(row.dollars(row.cost))
+        self._renewals.inc(row.purpose == RENEWAL)
         if row.purpose:
             return
         self._requests.labels(row.dialect, row.status).inc()

@@ -59,6 +59,12 @@ def summary_rows(totals: Totals) -> list[tuple[str, str]]:
     ]
     if totals.helper_calls:
         rows.append(("Helper model (included)", f"{totals.helper_calls:,} calls, {amount(totals.helper)}"))
+    if totals.renewals:
+        rows.append(
+            ("Keeping warm (included)", f"{_counted(totals.renewals, 'renewal')}, {amount(totals.renewal_cost)}")
+        )
+    if totals.keep_warm_would_save != Money():
+        rows.append(("--keep-warm would have saved (estimate)", amount(totals.keep_warm_would_save)))
     if totals.unmeasured:
         rows.append(("Not in these figures", f"{totals.unmeasured:,} requests for which no usage was reported"))
     if totals.requests - totals.failed - totals.unmeasured > totals.reporting_cache:

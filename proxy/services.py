@@ -5,14 +5,16 @@ from functools import cache, partial
 
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.models.helper import OpenAIHelper
+from trimtab.adapters.store.caches import CacheStore
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.decisions import DecisionStore
 from trimtab.adapters.store.ledger import Ledger
+from trimtab.adapters.store.pauses import PauseStore
 from trimtab.adapters.store.verdicts import VerdictStore
 from trimtab.adapters.tokenizer import Tokenizer
 from trimtab.policies.helper import HelperModel
 from trimtab.proxy.background import Judge, Prose
-from trimtab.proxy.bookkeeping import Bookkeeper
+from trimtab.proxy.bookkeeping import Bookkeeper, note_pause
 from trimtab.proxy.configuration import Configuration
 from trimtab.proxy.identity import AcceptedTokens
 from trimtab.proxy.memory.service import Memory
@@ -32,9 +34,12 @@ class Services:
         self.database = Database(settings.state_dir, settings.database)
         self.configuration = Configuration(settings, self.database, port)
         self.decisions = DecisionStore(self.database)
+        self.caches = CacheStore(self.database)
+        self.pauses = PauseStore(self.database)
         self.ledger = Ledger(self.database)
         self.metrics = Metrics()
         self.bookkeeper = Bookkeeper(self.ledger, self.metrics, settings.run_id)
+        self.bookkeeper.observers.append(partial(note_pause, self.pauses))
         self.tokenizer = Tokenizer()
         self.observations = Observations(self.configuration)
         self.accepted_tokens = AcceptedTokens()

@@ -117,6 +117,7 @@ class Settings(BaseSettings, Mode):
     deadline: PositiveFloat = 10
     max_body_bytes: PositiveInt = 128 * 2**20
     max_recalls: PositiveInt = 4
+    keep_warm: bool = False
     tokenizer: Literal["tiktoken", "estimate"] = "tiktoken"
     helper: HelperSettings | None = None
     memory: MemoryOptions = MemoryOptions()

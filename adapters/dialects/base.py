@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar, TypedDict
 
 from trimtab.adapters.dialects.jsontext import Json
@@ -20,7 +20,9 @@ _LIFETIME = re.compile(r"(\d{1,4})([mh])")
 _VERSIONED = re.compile(r"/(v\d+\w*|backend-api|deployments)(/|$)")
 
 # Routers pass one provider's errors on in another's format, so these wordings hold for every dialect.
+# The first that fits is blamed: an error about a lifetime names its breakpoint too.
 _FEATURE_NAMES = {
+    Feature.LIFETIME: re.compile(rb"\bttl\b|prompt_cache_options"),
     Feature.CACHE_KEY: re.compile(rb"prompt_cache_key"),
     Feature.BREAKPOINTS: re.compile(rb"prompt_cache_breakpoint|cache_control"),
     Feature.USAGE: re.compile(rb"stream_options|include_usage"),
@@ -231,6 +233,10 @@ class Dialect(ABC):
         fields: Json = {"prompt_cache_key": outbound.cache_key} if outbound.cache_key else {}
         return fields | ({"tool_choice": self.no_tools} if outbound.forbid_tools else {})
 
+    def renewal_fields(self, field: Field) -> Json | None:
+        """What makes this request only renew its cache, if it can. None takes a field out, and an object adds to one."""
+        return None
+
     def added_headers(self, headers: RawHeaders, outbound: Outbound) -> RawHeaders:
         return headers
 
@@ -257,6 +263,6 @@ class Dialect(ABC):
     def blames_thinking(self, error: bytes) -> bool:
         return b"thinking" in error and _BINDING.search(error) is not None
 
-    def blamed_feature(self, error: bytes, added: Iterable[Feature]) -> Feature | None:
+    def blamed_feature(self, error: bytes, added: Collection[Feature]) -> Feature | None:
         """The one of the gateway's additions that an error names."""
-        return next((feature for feature in sorted(added) if _FEATURE_NAMES[feature].search(error)), None)
+        return next((one for one, name in _FEATURE_NAMES.items() if one in added and name.search(error)), None)

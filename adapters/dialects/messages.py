@@ -176,6 +176,13 @@ class Messages(Dialect):
         dropping = {"thinking": field("thinking") | {"block_binding": _DROP_BLOCK}} if outbound.drop_thinking else {}
         return super().added_fields(field, outbound) | dropping
 
+    def renewal_fields(self, field: Field) -> Json | None:
+        output = field("output_config")
+        formatted = field("output_format") or (isinstance(output, dict) and output.get("format"))
+        forced = _type_of(field("tool_choice")) in ("tool", "any")
+        refused = formatted or forced or _type_of(field("thinking")) == "enabled" or field("thread")
+        return None if refused else {"max_tokens": 0, "stream": None}
+
     def added_headers(self, headers: RawHeaders, outbound: Outbound) -> RawHeaders:
         notes = chain(filter(None, [outbound.closing]), *outbound.additions.values())
         wanted = [_BINDING_BETA] * outbound.drop_thinking + [_CLEAR_AT_BETA] * any(map(_clears, notes))
@@ -340,7 +347,8 @@ class MessagesReply(Reply):
         uncached, cached, written = (whole_number(self._reported, name) for name in _PROMPT_FIELDS)
         if uncached is not None:
             output = whole_number(self._reported, "output_tokens") or 0
-            self.usage = Usage(uncached + (cached or 0) + (written or 0), cached, written, output, self._dropped)
+            long = whole_number(self._reported, "cache_creation", "ephemeral_1h_input_tokens")
+            self.usage = Usage(uncached + (cached or 0) + (written or 0), cached, written, output, self._dropped, long)
 
     def _is_hidden(self, block: Json) -> bool:
         is_call = block.get("type") == "tool_use"

@@ -155,6 +155,14 @@ class Responses(Dialect):
         parts = content.parts_of(addition.text, "output_text" if role == "assistant" else "input_text")
         return {"type": "message", "role": role, "content": [*parts, *media]}
 
+    def renewal_fields(self, field: Field) -> Json | None:
+        options = field("prompt_cache_options") or {}
+        if field("background") or not isinstance(options, dict):
+            return None
+        # The least output that may be asked for, in case an upstream ignores `prewarm`.
+        quiet = {"stream": None, "stream_options": None, "store": False, "max_output_tokens": 16}
+        return quiet | {"prompt_cache_options": {"prewarm": True}}
+
     def with_recall(self, tools: list[Any]) -> list[Any]:
         recall = {
             "type": "function",

@@ -12,6 +12,7 @@ from trimtab.adapters.dialects import content, jsontext
 from trimtab.adapters.dialects.base import Dialect
 from trimtab.adapters.dialects.document import Document, Element
 from trimtab.adapters.dialects.jsontext import Json
+from trimtab.adapters.dialects.lifetimes import lengthened
 from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Edit, Outbound
 
@@ -37,6 +38,8 @@ def write(document: Document, outbound: Outbound, ask_usage: bool = False) -> by
             history[0] = _tools(dialect, text, outbound.recall, document.tools_element.raw)
         else:
             fields["tools"] = _tools(dialect, text, outbound.recall, None)
+    if outbound.lifetime:
+        fields, history = lengthened(document, fields, history, outbound.lifetime)
     fields[dialect.history_field] = jsontext.join_array(filter(None, history))
     extra = dialect.usage_fields(document.options.get) if ask_usage else {}
     extra |= dialect.added_fields(document.options.get, outbound)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from trimtab.adapters.store.database import Database, metadata
 from trimtab.adapters.store.sealing import address, seal, unseal
+from trimtab.policies.cache import Cache
 from trimtab.policies.decision import Decision, Head
 from trimtab.policies.recall.exchange import Exchange
 
@@ -51,6 +52,8 @@ decisions = sql.Table(
     sql.Column("conversation", sql.String, nullable=False, index=True),
     sql.Column("created", sql.Double, nullable=False),
     sql.Column("sealed", sql.LargeBinary, nullable=False),
+    sql.Column("cache", sql.LargeBinary),  # sealed too
+    sql.Column("renewed", sql.Double),  # when a process last claimed a renewal
 )
 exchanges = sql.Table(
     "exchanges",
@@ -64,7 +67,7 @@ exchanges = sql.Table(
 _IN_HISTORY = decisions.c.id.in_(sql.bindparam("ids", expanding=True))
 _VERSIONS = sql.select(decisions.c.length, decisions.c.variant, decisions.c.revision)
 _LONGEST = (
-    _VERSIONS.add_columns(decisions.c.recalled)
+    _VERSIONS.add_columns(decisions.c.recalled, decisions.c.cache)
     .where(_IN_HISTORY)
     .order_by(
         decisions.c.length.desc(),
@@ -84,6 +87,11 @@ class StoredDecision:
     version: Version
     weight: int  # about its size in memory
     recalled: bool = False  # a reply to it had hidden calls
+    cache: Cache | None = None  # where a refusal, the usage or a renewal has corrected what the decision implies
+
+    @property
+    def held(self) -> Cache:
+        return self.cache or Cache.left_by(self.decision)
 
 
 def variant_of(client_head: bytes) -> bytes:
@@ -114,7 +122,8 @@ class DecisionStore:
                 if row := connection.execute(_LONGEST, {"ids": ids, "variant": variant}).first():
                     version = Version(*row[:3])
                     stored = near if near and near.version == version else self._load(connection, links, version, near)
-                    return dataclasses.replace(stored, recalled=True) if stored and row.recalled else stored
+                    cache = unseal(links[version.length], row.cache, Cache) if row.cache else None
+                    return stored and dataclasses.replace(stored, recalled=row.recalled, cache=cache)
         return None
 
     def save(self, links: Sequence[bytes], decision: Decision, earlier: StoredDecision | None) -> StoredDecision | None:

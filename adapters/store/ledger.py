@@ -1,4 +1,4 @@
-"""One row for each request and each call of the helper model. The database works out their sums and pages."""
+"""One row for each request and each call of the gateway's own. The database works out their sums and pages."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from trimtab.adapters.store.database import Database, metadata
 
 TOKEN_KINDS = ("uncached", "cached", "written", "output")
 LATEST_MISSES = 5
+RENEWAL = "keep_warm"  # as a purpose
 
 Record = dict[str, Any]
 Condition = sql.ColumnElement[bool]
@@ -37,6 +38,7 @@ ledger = sql.Table(
     sql.Column("rewrite", sql.JSON(none_as_null=True)),
     sql.Column("paused", sql.Boolean, nullable=False, server_default=sql.false()),
     sql.Column("dropped", sql.BigInteger, nullable=False, server_default="0"),
+    *(sql.Column(name, sql.Double, nullable=False, server_default="0") for name in ("warming_gain", "warming_stake")),
 )
 
 
@@ -49,7 +51,7 @@ class Row:
     conversation: str = ""
     tenant: str = ""
     run_id: str = ""
-    purpose: str = ""  # of a call to the helper model; empty for a client's request
+    purpose: str = ""  # of a renewal or a call to the helper model; empty for a client's request
     dialect: str = ""
     mode: str = ""
     status: int = 200
@@ -70,6 +72,8 @@ class Row:
     rewrite: dict[str, Any] | None = None
     paused: bool = False  # it got no new edits, because the upstream had refused one in its conversation
     dropped: int = 0  # blocks of reasoning that the provider left out. Later requests list the same ones again
+    warming_gain: float = 0.0  # what `keep_warm`, which was off, would have saved in the pause before this request
+    warming_stake: float = 0.0  # and what it would have spent in vain, if no request follows
 
     def dollars(self, cost: float) -> float:
         return cost * (self.price or 0) / 1e6
@@ -106,10 +110,13 @@ class Totals:
     paused_conversations: int = 0
     dropped_reasoning_requests: int = 0
     helper_calls: int = 0
+    renewals: int = 0
     tokens: dict[str, int] = field(default_factory=lambda: dict.fromkeys(TOKEN_KINDS, 0))
     estimated_direct_tokens: int = 0
-    spent: Money = field(default_factory=Money)  # recalls and the helper model included
+    spent: Money = field(default_factory=Money)  # recalls, renewals and the helper model included
     helper: Money = field(default_factory=Money)
+    renewal_cost: Money = field(default_factory=Money)
+    keep_warm_would_save: Money = field(default_factory=Money)
     estimated_direct: Money = field(default_factory=Money)
     savings: dict[str, Money] = field(default_factory=dict)
     unpriced_models: list[str] = field(default_factory=list)
@@ -120,6 +127,8 @@ class Totals:
 
 _row = ledger.c
 _is_request = _row.purpose == ""
+_is_renewal = _row.purpose == RENEWAL
+_is_helper = ~_is_request & ~_is_renewal
 _is_miss = _row.miss != ""
 _SENT = _row.uncached + sql.func.coalesce(_row.cached, 0) + sql.func.coalesce(_row.written, 0)
 
@@ -144,11 +153,13 @@ _COSTS = [*_money("spent", _row.cost), *_money("estimated_direct", _row.direct_c
 # One query gives the report and the inspector their figures.
 _SUMS = [
     *_COSTS,
-    *_money("helper", _row.cost, ~_is_request),
+    *_money("helper", _row.cost, _is_helper),
+    *_money("renewal_cost", _row.cost, _is_renewal),
     *_money("miss_cost", _row.miss_cost, _is_miss),
     *(_sum(f"tokens.{kind}", _row[kind]) for kind in TOKEN_KINDS),
     _count("requests", _is_request),
-    _count("helper_calls", ~_is_request),
+    _count("helper_calls", _is_helper),
+    _count("renewals", _is_renewal),
     _count("failed", _is_request & (_row.status >= 400)),
     _count("unmeasured", _is_request & (_row.status < 400) & ~_row.measured),
     _count("reporting_cache", _is_request & _row.cached.is_not(None)),
@@ -193,6 +204,7 @@ class Ledger:
             "savings": {record["cause"]: record["saved"] for record in queries.savings()},
             "unpriced_models": queries.unpriced_models(),
             "latest_misses": queries.latest_misses(),
+            "keep_warm_would_save": queries.warming_estimate(),
         }
         return msgspec.convert(queries.sums() | lists, Totals)
 
@@ -215,6 +227,13 @@ class LedgerQueries:
 
     def sums(self) -> Record:
         return self._read(self._select(*_SUMS))[0]
+
+    def warming_estimate(self) -> Record:
+        """The gains of all pauses, less the stake of each conversation's last request."""
+        last = self._select(sql.func.max(_row.id)).where(_row.measured).group_by(_row.conversation).correlate(None)
+        net = _row.warming_gain - sql.case((_row.id.in_(last), _row.warming_stake), else_=0)
+        estimate: Record = self._read(self._select(*_money("net", net)))[0]["net"]
+        return estimate
 
     def unpriced_models(self) -> list[str]:
         """In the order of their first use."""

@@ -9,6 +9,7 @@ import sqlalchemy as sql
 from trimtab.adapters.store.database import Database, facts
 from trimtab.adapters.store.decisions import decisions, exchanges
 from trimtab.adapters.store.ledger import ledger
+from trimtab.adapters.store.pauses import pauses
 
 SWEPT_FACT = "swept"
 ROW_BYTES = 150  # a record's other columns and its index entries
@@ -28,6 +29,8 @@ def claim_sweep(database: Database, now: float, interval: float) -> bool:
 
 def remove_conversations(database: Database, idle_since: float, most_bytes: int, now: float) -> Iterator[None]:
     """The longest idle first. Each goes whole, since its decisions are deltas. Yields between transactions."""
+    with database.transaction() as connection:
+        connection.execute(pauses.delete().where(pauses.c.time < idle_since))
     sizes, used, used_by_now = _survey(database, now + AHEAD_SECONDS)
     excess = sizes.total() - most_bytes
     # A date in the future must not make a conversation outlast those that are in use.

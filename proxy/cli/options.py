@@ -18,6 +18,7 @@ FLAGS = {
     "host": ("ADDRESS", "Address to listen on. Default: 127.0.0.1."),
     "port": ("N", "Port to listen on; 0 takes a free one. Default: 8746."),
     "mode": ("NAME", "conservative, normal or aggressive. Default: normal."),
+    "keep_warm": (None, "Renew the provider's cache during pauses, with paid calls of the gateway's own."),
     "workers": ("N", "Number of processes. Default: 1."),
     "state_dir": ("DIR", "Where state is kept. Default: the platform's data folder."),
     "database": ("URL", "A PostgreSQL URL to use in place of SQLite."),
@@ -48,7 +49,9 @@ def with_settings(*names: str, if_unusable: Unusable | None = None) -> Callable[
 
         for name in reversed(flags):
             metavar, summary = FLAGS[name]
-            click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=summary)(run)
+            # A switch gives text like any other flag, since flags are handed on as variables.
+            kind: dict[str, Any] = {"metavar": metavar} if metavar else {"flag_value": "true", "default": None}
+            click.option(f"--{name.replace('_', '-')}", help=summary, **kind)(run)
         return run
 
     return decorate

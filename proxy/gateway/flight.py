@@ -10,7 +10,7 @@ import httpx2
 from msgspec.structs import replace
 from starlette.datastructures import Headers
 
-from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.base import Dialect, RawHeaders
 from trimtab.adapters.dialects.document import Document
 from trimtab.adapters.dialects.jsontext import Json, TooDeepError
 from trimtab.adapters.dialects.reply import Reply
@@ -19,6 +19,7 @@ from trimtab.adapters.store.decisions import StoredDecision
 from trimtab.policies.accounting import Usage
 from trimtab.policies.conversation import Conversation, Kind
 from trimtab.policies.decision import Addition, Outbound
+from trimtab.policies.lifetimes import rewritten_share
 from trimtab.policies.provider import Feature, Rules
 from trimtab.policies.worksheet import Inputs, Outcome
 from trimtab.proxy.identity import Caller
@@ -47,6 +48,23 @@ class Parsed:
     caller: Caller
     rules: Rules
     endpoint: str  # the upstream, format and model, under which their answers are remembered
+    subscription: bool = False
+
+    @property
+    def pause_key(self) -> str:
+        """What counts as a pause depends on the lifetime, so a caller has a record for each."""
+        return f"{self.caller.key} {self.rules.lifetime}"
+
+    @property
+    def renewal_fields(self) -> Json | None:
+        """None where this request's cache may not, or cannot, be renewed."""
+        document, rules = self.document, self.rules
+        conversation, dialect = document.conversation, document.dialect
+        # The models that sell a longer lifetime are those that take a renewal, in their makers' own formats.
+        offered = rules.long_lifetime and rules.breakpoint_field and dialect.name in rules.formats
+        repeatable = not (conversation.compacting or conversation.continues or conversation.unknown)
+        allowed = offered and repeatable and conversation.tokens >= rules.minimum and not self.subscription
+        return dialect.renewal_fields(document.options.get) if allowed else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,17 @@ class Plan:
         return self.outcome.outbound != UNTOUCHED
 
     @property
+    def rules(self) -> Rules:
+        """With the lifetime that this request asks for."""
+        return self.inputs.rules.for_lifetime(self.outcome.outbound.lifetime or None)
+
+    def renewals(self, lifetime: float) -> int:
+        """How many are worth making after this request. Most first requests stay the only ones, and get none."""
+        rules = self.rules.model_copy(update={"lifetime": lifetime})
+        continued = self.outcome.decision.resends and lifetime
+        return self.inputs.pauses.renewals(rules, rewritten_share(self.inputs.mode)) if continued else 0
+
+    @property
     def features(self) -> set[Feature]:
         """The optional things in this request that the client did not put there."""
         outbound, document = self.outcome.outbound, self.parsed.document
@@ -73,6 +102,7 @@ class Plan:
             Feature.CACHE_KEY: outbound.cache_key,
             Feature.BREAKPOINTS: outbound.breakpoints or outbound.system_breakpoints,
             Feature.LATE_SYSTEM: outbound.closing and outbound.closing.kind is Kind.SYSTEM,
+            Feature.LIFETIME: outbound.lifetime,
             Feature.DROP_THINKING: outbound.drop_thinking,
             Feature.USAGE: self._asks_usage and document.dialect.usage_fields(document.options.get),
         }
@@ -118,6 +148,7 @@ class Flight:
     parsed: Parsed | None = None
     plan: Plan | None = None  # without one, the client's own request goes up
     response: httpx2.Response | None = None  # the latest, which may still be open
+    sent: tuple[RawHeaders, bytes] | None = field(default=None, repr=False)  # for the first round, if it may be renewed
     reply: Reply | None = None
     status: int = 499  # until something is answered: the client hung up
     recalls: int = 0

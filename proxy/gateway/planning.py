@@ -32,7 +32,7 @@ from trimtab.policies.stabilizer import ATTRIBUTION_HOST
 from trimtab.policies.worksheet import Inputs, Outcome
 from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan, Reason
 from trimtab.proxy.gateway.memories import visit_memory
-from trimtab.proxy.identity import identify
+from trimtab.proxy.identity import identify, is_subscription
 from trimtab.proxy.observations import endpoint_of
 from trimtab.proxy.services import Services
 
@@ -119,7 +119,8 @@ class Planner:
         caller = identify(flight.headers, configuration.settings, flight.tenant, route, document.options, conversation)
         if conversation.unknown:
             _say_once(conversation.unknown[:100])
-        return Parsed(document, caller, document.rules, endpoint_of(target.base_url, dialect, conversation.model))
+        endpoint = endpoint_of(target.base_url, dialect, conversation.model)
+        return Parsed(document, caller, document.rules, endpoint, is_subscription(flight.headers))
 
     def _inputs(self, flight: Flight, parsed: Parsed, links: Sequence[bytes], replay_only: bool) -> Inputs:
         services, caller = self._services, parsed.caller.key
@@ -134,6 +135,7 @@ class Planner:
             count=services.tokenizer.count,
             compressed=services.prose.ready(caller) if mode.prose.enabled else {},
             refused=services.observations.refused(parsed.endpoint) | flight.refused,
+            warms=services.configuration.settings.keep_warm and parsed.renewal_fields is not None,
             keep_attribution=urlsplit(flight.target.base_url).hostname == ATTRIBUTION_HOST,
             limit=flight.limit,
             thinking_refused=flight.thinking_refused,
@@ -147,6 +149,8 @@ class Planner:
 
     def _decide(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan:
         services, conversation = self._services, parsed.document.conversation
+        if parsed.rules.long_lifetime:
+            inputs = dataclasses.replace(inputs, pauses=services.pauses.of(parsed.pause_key))
         for _ in range(RACES):
             stored, inputs = self._look_up(conversation, inputs, links)
             before = stored.decision if stored else None
@@ -188,7 +192,7 @@ class Planner:
             exchange = next(filter(None, (store.exchange(link, key) for key in keys)), None)
             if exchange and reply.stop <= conversation.length:
                 exchanges.append((reply, exchange))
-        return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges))
+        return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges), cache=stored.held if stored else None)
 
     def _start_background_work(self, plan: Plan, seen: int) -> None:
         services, inputs, conversation = self._services, plan.inputs, plan.conversation

@@ -10,8 +10,10 @@ from trimtab.adapters.compression import ENCODINGS, TooLargeError, UndecodableEr
 from trimtab.adapters.dialects.jsontext import TooDeepError
 from trimtab.adapters.dialects.stream import OversizedEventError
 from trimtab.proxy.access import Admission, RefusedError
+from trimtab.proxy.gateway.caches import note_answered
 from trimtab.proxy.gateway.client import Client, RequestError, read_body, until_hang_up
 from trimtab.proxy.gateway.flight import OFF, Attempt, Flight
+from trimtab.proxy.gateway.keep_warm import Warmer
 from trimtab.proxy.gateway.planning import Planner
 from trimtab.proxy.gateway.recalls import Recalls
 from trimtab.proxy.gateway.relay import TornStreamError, finish_reply, pass_through, relay_error, relay_round
@@ -30,6 +32,7 @@ class Gateway:
         self._upstream = UpstreamClient(services.configuration.settings)
         self._planner = Planner(services)
         self._sender = Sender(services, self._planner, self._upstream)
+        self._warmer = Warmer(services, self._upstream)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -48,6 +51,7 @@ class Gateway:
                     reply = await relay_round(flight, response, client, recalls.filter if recalls else None)
                     continuation = await recalls.answer(reply) if recalls else None
                     if continuation is None:
+                        await note_answered(flight, self._services)
                         return await finish_reply(reply, response, client)
                     response = await self._sender.send(flight, continuation)
                 await relay_error(flight, response, client)
@@ -62,6 +66,7 @@ class Gateway:
                 await self._record(flight)
 
     async def close(self) -> None:
+        await self._warmer.close()
         await self._upstream.close()
         self._planner.close()
 
@@ -120,6 +125,8 @@ class Gateway:
             for number, usage in enumerate(flight.usages):
                 self._services.observations.note_cache(parsed.endpoint, expected_hit and not number, usage.cached)
         if flight.target.address.generates:
+            with flight.fail_open("keep_warm"):
+                self._warmer.follow(flight)
             self._services.bookkeeper.request(flight)
         if flight.response:
             await flight.response.aclose()

@@ -11,6 +11,7 @@ from trimtab.adapters.store.decisions import StoredDecision
 from trimtab.policies.decision import Decision
 from trimtab.policies.pipeline import original, paused
 from trimtab.policies.provider import Feature
+from trimtab.proxy.gateway.caches import note_refused
 from trimtab.proxy.gateway.early_errors import look_ahead
 from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
 from trimtab.proxy.gateway.planning import Planner
@@ -41,7 +42,7 @@ class Sender:
         """The response that the client should get, or go on with. `flight.plan` says what was sent for it."""
         refused: Answer | None = None
         while True:
-            answer = await self._call(flight, attempt)
+            answer = await self._call_and_note(flight, attempt)
             following = await self._next_attempt(flight, answer)
             if following is None:
                 break
@@ -49,6 +50,19 @@ class Sender:
         if answer.response.is_success and flight.parsed:
             self._services.accepted_tokens.add(flight.parsed.caller)
         return await self._conclude(flight, answer, refused) if refused else answer.response
+
+    async def _call_and_note(self, flight: Flight, attempt: Attempt) -> Answer:
+        """A first round that is refused, or never arrives, has cached nothing."""
+        if flight.reply:
+            return await self._call(flight, attempt)
+        try:
+            answer = await self._call(flight, attempt)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            await note_refused(flight, self._services)
+            raise
+        if answer.status >= 300:
+            await note_refused(flight, self._services)
+        return answer
 
     async def _call(self, flight: Flight, attempt: Attempt) -> Answer:
         if flight.response:
@@ -58,6 +72,8 @@ class Sender:
         headers.append((b"accept-encoding", b"identity"))
         headers = dialect.added_headers(headers, plan.outcome.outbound) if plan else headers
         flight.plan = plan
+        if plan and plan.inputs.warms and not flight.reply:
+            flight.sent = headers, attempt.body
         response = flight.response = await self._upstream.open("POST", flight.target.url, headers, attempt.body)
         if response.status_code in (*REFUSALS, TEMPLATE_FAILURE):
             return Answer(attempt, response, response.status_code, await response.aread())
@@ -138,8 +154,9 @@ def _suspected_feature(dialect: Dialect, plan: Plan, answer: Answer) -> Feature 
     if dialect.blames_thinking(answer.error) or dialect.is_overflow(answer.error):
         return None
     added = plan.features - plan.inputs.refused
-    # Not every upstream names what it does not know, and the original would need this feature too.
-    unnamed = Feature.DROP_THINKING if Feature.DROP_THINKING in added and answer.status in REFUSALS else None
+    # Not every upstream names what it does not know, and these are worth a try before all edits are given up.
+    suspects = (Feature.LIFETIME, Feature.DROP_THINKING) if answer.status in REFUSALS else ()
+    unnamed = next((feature for feature in suspects if feature in added), None)
     return dialect.blamed_feature(answer.error, added) or unnamed
 
 
