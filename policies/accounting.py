@@ -71,7 +71,7 @@ def cache_after(outcome: Outcome, held: Cache, usage: Usage, rules: Rules) -> Ca
     possible, idle = forecast.possible * usage.prompt / max(outcome.sent_tokens, 1), cache.used - held.used
     # With the head alone, which other conversations keep warm, less would be read.
     if held.lifetime and idle > held.lifetime and possible and (usage.cached or 0) >= WHOLE_SHARE * possible:
-        return replace(cache, lifetime=idle, longer=held.longer)
+        return replace(cache, lifetime=min(idle, cache.lifetime), longer=held.longer)
     return cache
 
 

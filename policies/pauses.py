@@ -12,10 +12,10 @@ from trimtab.policies.provider import Rules
 LEAD_SECONDS = 30  # before the cache expires, so that a long prompt has arrived by then
 LONGEST_WARMING_SECONDS = 86_400  # a key and a body are never held for longer
 
-# What is assumed beside a caller's own record. Half of agents' pauses end within about ten minutes, and a
-# conversation has about one. By itself this buys a few renewals, and no longer lifetime.
-USUAL_WAITS = tuple(60.0 * minutes for minutes in (7, 9, 13, 40, 240))
-USUAL_ENDS = 6
+# What is assumed beside a caller's own record. Half of agents' pauses end within ten minutes, and a
+# conversation has about one. By itself this buys a few renewals.
+USUAL_WAITS = tuple(60.0 * minutes for minutes in (6, 8, 10, 17, 40, 240))
+USUAL_ENDS = 7
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Addition, Cause, Decision, Head, Outbound
 from trimtab.policies.lifetimes import choose_lifetime
 from trimtab.policies.new_results import reduce_new_results
+from trimtab.policies.pauses import renewal_interval
 from trimtab.policies.provider import Feature
 from trimtab.policies.recall.exchange import splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
@@ -205,6 +206,7 @@ def _outbound(sheet: Worksheet, system_breakpoints: frozenset[int], breakpoints:
 def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:
     conversation, previous, decision, hit = sheet.conversation, sheet.previous, sheet.decision, sheet.hit
     sizes, head = decision.sizes(conversation.items), conversation.head_tokens + TOOL_TOKENS * outbound.recall
+    held = sheet.inputs.cache
     cached = Forecast(
         sent=hit.tokens(sizes, sheet.kept_until),
         direct=_direct_cached(conversation, previous, sheet.inputs),
@@ -213,7 +215,7 @@ def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:
         absorbed=previous is not None and previous.client_head != decision.client_head and not hit.miss,
         changed=sheet.kept_until if hit.end and sheet.kept_until < hit.end else None,
         waited=decision.time - previous.time if previous else 0,
-        renewed=bool(previous and sheet.inputs.cache and sheet.inputs.cache.used > previous.time),
+        renewed=bool(previous and held and held.used - previous.time >= renewal_interval(held.lifetime)),
         second=previous is not None and decision.resends and not previous.resends,
     )
     tokens = head + sum(sizes) + conversation.trailing_tokens + (outbound.closing.tokens if outbound.closing else 0)

@@ -234,7 +234,7 @@ class Dialect(ABC):
         return fields | ({"tool_choice": self.no_tools} if outbound.forbid_tools else {})
 
     def renewal_fields(self, field: Field) -> Json | None:
-        """What makes this request only renew its cache, if it can. None takes a field out, and an object adds to one."""
+        """What makes a request only renew its cache, if it can. None takes a field out, and an object adds to one."""
         return None
 
     def added_headers(self, headers: RawHeaders, outbound: Outbound) -> RawHeaders:

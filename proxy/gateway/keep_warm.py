@@ -17,7 +17,7 @@ from trimtab.policies.cache import Cache
 from trimtab.policies.pauses import renewal_interval
 from trimtab.policies.provider import Rules
 from trimtab.proxy.gateway.caches import cache_left, sent_prompt
-from trimtab.proxy.gateway.flight import Flight
+from trimtab.proxy.gateway.flight import Flight, Plan
 from trimtab.proxy.services import Services
 from trimtab.proxy.upstream import UpstreamClient
 
@@ -33,7 +33,7 @@ class HeldRequest:
     url: str
     headers: RawHeaders
     body: bytes
-    fields: Json  # what turns the request into a renewal. None takes a field out
+    fields: Json  # from `Dialect.renewal_fields`
     dialect: Dialect
     rules: Rules
     tenant: str
@@ -58,14 +58,17 @@ class Warmer:
         self._held: dict[str, tuple[HeldRequest, asyncio.Task[None]]] = {}  # oldest first
         self._bytes = 0
 
+    def supersede(self, flight: Flight, plan: Plan | None) -> None:
+        """A request ends the renewals for the earlier ones of its conversation."""
+        name = plan.outcome.decision.conversation if plan and flight.target.address.generates else ""
+        if name in self._held and self._held[name][0].prompt.time <= flight.time:
+            self._release(name)
+
     def follow(self, flight: Flight) -> None:
-        """A request has ended. It takes the place of the earlier one of its conversation."""
-        if (plan := flight.plan) is None:
+        """A request has ended, and is held unless a later one of its conversation is."""
+        self.supersede(flight, plan := flight.plan)
+        if plan is None or (name := plan.outcome.decision.conversation) in self._held:
             return
-        name = plan.outcome.decision.conversation
-        if name in self._held and self._held[name][0].prompt.time > flight.time:
-            return
-        self._release(name)
         if not (plan.inputs.warms and flight.usages and flight.sent and (prompt := sent_prompt(flight))):
             return
         cache, (headers, body) = cache_left(flight, plan), flight.sent

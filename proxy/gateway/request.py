@@ -95,6 +95,7 @@ class Gateway:
         started = time.perf_counter()
         attempt = await self._planner.plan(flight)
         self._services.metrics.delay.observe(time.perf_counter() - started)
+        self._warmer.supersede(flight, attempt.plan)
         return attempt
 
     async def _fail(self, flight: Flight | None, client: Client, error: Exception) -> None:

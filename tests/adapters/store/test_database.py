@@ -35,7 +35,8 @@ def test_the_released_ledger_gains_its_new_columns(database, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0003"))
         with database.transaction() as connection:
-            released = {name: value for name, value in vars(row).items() if name not in ("paused", "dropped")}
+            later = ("paused", "dropped", "warming_gain", "warming_stake")
+            released = {name: value for name, value in vars(row).items() if name not in later}
             connection.execute(ledger.insert(), released)
 
     database.migrate()

@@ -84,6 +84,9 @@ def test_totals_are_the_sums_of_the_rows(database, since, tenant):
 
     assert asdict(Ledger(database).totals(since, tenant=tenant)) == counts | {
         "tokens": tokens,
+        "renewals": 0,
+        "renewal_cost": money([]),
+        "keep_warm_would_save": money([]),
         "spent": money((row, row.cost) for row in rows),
         "helper": money((row, row.cost) for row in rows if row.purpose),
         "estimated_direct": money((row, row.direct_cost) for row in requests),
