@@ -96,6 +96,7 @@ class Decision(Struct, omit_defaults=True):
     breakpoints: tuple[int, ...] = field(default=(), name="marks")  # items that carry one of the gateway's
     lifetime: float = 0.0  # seconds for which the provider should keep the prompt; 0 where that is not known
     longer: bool = False  # the gateway asks for the longer lifetime
+    lapsed: int = 0  # tokens that were written again after pauses
     spaces: tuple[str, ...] = ()  # memory written by this lineage
     diverged: bool = False  # some thinking may have been made behind another prefix than the client's own
 

@@ -6,6 +6,7 @@ from trimtab.policies.cache import Cache, CacheHit
 from trimtab.policies.conversation import BY_MODEL, Conversation
 from trimtab.policies.decision import Decision
 from trimtab.policies.mode import Mode
+from trimtab.policies.pauses import is_pause
 from trimtab.policies.provider import Feature, Rules
 from trimtab.policies.worksheet import Inputs
 
@@ -30,6 +31,8 @@ def choose_lifetime(
         decision.longer = held.longer
     else:
         decision.longer = _pays(conversation, decision, inputs, waited)
+    if not warm and is_pause(waited, rules):
+        decision.lapsed += conversation.head_tokens + sum(decision.sizes(conversation.items)[: held.length])
     bought = rules.for_lifetime(rules.long_lifetime) if decision.longer else rules
     asked = bought.lifetime or 0
     decision.lifetime = min(asked, held.lifetime or asked) if warm else asked
@@ -60,7 +63,8 @@ def _pays(conversation: Conversation, decision: Decision, inputs: Inputs, waited
     sizes = decision.sizes(conversation.items)
     stake = (long.write - short.write) * (conversation.head_tokens + sum(sizes))
     sure = pauses.chance_of_return(short.long_lifetime) >= NEARLY_SURE
-    return sure or stake <= MOST_AT_STAKE * _spent(conversation, sizes, short)
+    spent = _spent(conversation, sizes, short) + decision.lapsed * (short.write - short.read)
+    return sure or stake <= MOST_AT_STAKE * spent
 
 
 def _spent(conversation: Conversation, sizes: list[int], rules: Rules) -> float:

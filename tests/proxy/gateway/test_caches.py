@@ -37,7 +37,7 @@ def asks_long(request):
 
 
 def pause_until_long(agent, clock, seconds=600):
-    for _ in range(40):
+    for _ in range(12):
         agent.upstream._prefixes.clear()
         clock.now += seconds
         agent.work(1, lines=5)
@@ -89,11 +89,10 @@ def test_a_caller_who_pauses_gets_the_hour_on_every_breakpoint_and_keeps_it(gate
     agent = working(gateway, upstream, system=[{"type": "text", "text": "Be brief.", "cache_control": MARK}])
     agent.fields["tools"] = [{"name": "shell", "input_schema": {"cache_control": MARK}, "cache_control": MARK}]
     agent.history[0]["content"] = [{"type": "text", "text": "Go.", "cache_control": MARK}]
-    agent.fields["cache_control"] = MARK
     pause_until_long(agent, clock)
     body = upstream.last.body
-    marked = [body, body["system"][0], body["tools"][0], body["messages"][0]["content"][0]]
-    assert [one["cache_control"] for one in marked] == [MARK | {"ttl": "1h"}] * 4
+    marked = [body["system"][0], body["tools"][0], body["messages"][0]["content"][0]]
+    assert [one["cache_control"] for one in marked] == [MARK | {"ttl": "1h"}] * 3
     assert body["tools"][0]["input_schema"] == {"cache_control": MARK}
     gateway.rows(len(upstream.received))
 
@@ -140,7 +139,7 @@ def test_a_refused_lifetime_is_not_asked_for_again(gateway, upstream, clock):
 
     agent = working(gateway, upstream)
     upstream.default = refusing
-    for _ in range(30):
+    for _ in range(12):
         clock.now += 600
         agent.send()
         agent.user("More.")
@@ -149,8 +148,9 @@ def test_a_refused_lifetime_is_not_asked_for_again(gateway, upstream, clock):
 
 
 def test_a_lifetime_that_the_usage_denies_is_not_relied_on(gateway, upstream, clock):
-    agent = working(gateway, upstream)
+    agent = working(gateway, upstream, cache_control=MARK)
     pause_until_long(agent, clock)
+    assert upstream.last.body["cache_control"] == MARK | {"ttl": "1h"}
     agent.send(with_usage(upstream, cache_creation={"ephemeral_1h_input_tokens": 0}))
     clock.now += 600
     assert next_plan(agent.user("More.")).outcome.cached.sent == 0

@@ -38,7 +38,8 @@ def wake(clock, *gateways):
 
 
 def test_a_renewal_is_the_last_request_without_output_and_extends_the_cache(gateway, start, upstream, clock, tmp_path):
-    agent = working(gateway, upstream, headers={"authorization": "Bearer sk-held-in-memory"})
+    key = {"authorization": "Bearer sk-held-in-memory"}
+    agent = working(gateway, upstream, headers=key, cache_control={"type": "ephemeral"})
     last, sent = upstream.last, clock.now
     wake(clock, gateway)
     assert clock.now - sent == pytest.approx(270)
