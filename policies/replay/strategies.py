@@ -13,7 +13,7 @@ from trimtab.policies.conversation import Conversation, Item, Kind, estimate_tok
 from trimtab.policies.decision import Cause, Decision, Edit
 from trimtab.policies.mode import Mode
 from trimtab.policies.pipeline import decide
-from trimtab.policies.provider import Rules
+from trimtab.policies.provider import Feature, Rules
 from trimtab.policies.steps import split_steps
 from trimtab.policies.terms import excerpt, terms_of
 from trimtab.policies.worksheet import Inputs
@@ -45,7 +45,9 @@ class ThroughGateway:
     mode: Mode
 
     def send(self, conversation: Conversation, previous: Decision | None, rules: Rules, now: float) -> Sent:
-        outcome = decide(conversation, previous, Inputs(self.mode, rules, now, name="replay"))
+        # Every strategy is priced with the lifetime that the client bought.
+        inputs = Inputs(self.mode, rules, now, name="replay", refused=frozenset({Feature.LIFETIME}))
+        outcome = decide(conversation, previous, inputs)
         return Sent(outcome.decision, outcome.sent_tokens, outcome.cached.sent)
 
 

@@ -135,7 +135,7 @@ async def _usage_of(response: httpx2.Response, dialect: Dialect) -> Usage | None
         body = await response.aread()
     finally:
         await response.aclose()
-    reply = dialect.reply({}.get, None)
+    reply = dialect.reply(lambda name: None, None)
     if response.is_success:
         reply.take(object_in(body))
     return reply.usage

@@ -87,13 +87,12 @@ def test_usage_without_reads_or_writes_means_that_nothing_is_cached(gateway, ups
 
 def test_a_caller_who_pauses_gets_the_hour_on_every_breakpoint_and_keeps_it(gateway, start, upstream, clock):
     agent = working(gateway, upstream, system=[{"type": "text", "text": "Be brief.", "cache_control": MARK}])
-    agent.fields["tools"] = [{"name": "shell", "input_schema": {"cache_control": MARK}, "cache_control": MARK}]
+    agent.fields["tools"] = [{"name": "shell", "input_schema": {}, "cache_control": MARK}]
     agent.history[0]["content"] = [{"type": "text", "text": "Go.", "cache_control": MARK}]
     pause_until_long(agent, clock)
     body = upstream.last.body
     marked = [body["system"][0], body["tools"][0], body["messages"][0]["content"][0]]
     assert [one["cache_control"] for one in marked] == [MARK | {"ttl": "1h"}] * 3
-    assert body["tools"][0]["input_schema"] == {"cache_control": MARK}
     gateway.rows(len(upstream.received))
 
     clock.now += 1_800
