@@ -95,6 +95,9 @@ class Decision(Struct, omit_defaults=True):
     regrets: tuple[int, ...] = ()  # results with which the model fetched again what had been omitted
     revisit: tuple[int, ...] = ()  # where later rewrites are likely to begin
     breakpoints: tuple[int, ...] = field(default=(), name="marks")  # items that carry one of the gateway's
+    lifetime: float = 0.0  # seconds for which the provider should keep the prompt; 0 where that is not known
+    longer: bool = False  # the gateway asks for the longer lifetime
+    lapsed: int = 0  # tokens that were written again after pauses
     spaces: tuple[str, ...] = ()  # memory written by this lineage
     diverged: bool = False  # some thinking may have been made behind another prefix than the client's own
 
@@ -139,6 +142,7 @@ class Outbound(Struct, frozen=True):
     tools_text: str | None = None  # the same tools, in the order first seen
     recall: bool = False
     cache_key: str = ""
+    lifetime: int = 0  # seconds, where the gateway asks for more than the client did
     closing: Addition | None = None  # the note with the current values of changing system lines
     tail: tuple[Addition, ...] = ()  # the rounds of this reply that the gateway has answered
     forbid_tools: bool = False
