@@ -15,6 +15,7 @@ ROUTE = '[routes.mine]\nupstream = "http://route.example/"\n'
 GOOD = f'# Ours\nupstream = "http://chat.example/"\nmessages_upstream = "http://inhouse.example/"\n{ROUTE}'
 # For each setting, a value other than its default.
 OTHER = {
+    "keep_warm": "true",
     **dict.fromkeys(["upstream", "messages_upstream"], '"http://other.example"'),
     **dict.fromkeys(["upstream_key_variable", "messages_upstream_key_variable"], '"MY_KEY"'),
     **dict.fromkeys(["host", "state_dir", "user", "project", "run_id", "allowed_hosts"], '"other"'),
