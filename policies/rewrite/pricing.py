@@ -1,5 +1,6 @@
 """The ski-rental rule: rewrite once the rent paid for removable tokens has reached the price of removing them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ class Costs:
     regret: float  # for each token removed: the extra steps that will fetch some of them again
     thinking: float  # that the model loses in the middle of its turn
     declares_recall: bool  # the tool has yet to be declared, which spoils the whole prefix
+    steps_left: float = math.inf  # in which to earn the price back, before the agent compacts
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ def best_offer(
         at_once = hit.rules.write * (saving - cached_saving)
         spoilt = hit.price(history.totals, HEAD if costs.declares_recall else removal.first, cached_saving)
         offer = Offer(removal.first, saving, rent, max(spoilt + regret + costs.thinking - at_once, 0))
-        if saving >= options.least_saving and _surplus(offer, options) >= (_surplus(best, options) if best else 0):
+        pays = saving >= options.least_saving and offer.price / costs.steps_left <= hit.rules.read * saving
+        if pays and _surplus(offer, options) >= (_surplus(best, options) if best else 0):
             best = offer
     return best
 

@@ -1,6 +1,9 @@
 """When history is rewritten: because it pays, or because it is free."""
 
+import math
+
 from trimtab.policies.cache import HEAD
+from trimtab.policies.compaction import room_before_compaction
 from trimtab.policies.new_results import mend_pointers
 from trimtab.policies.rewrite.bearings import bearings
 from trimtab.policies.rewrite.history import History
@@ -32,7 +35,8 @@ def rewrite_if_it_pays(sheet: Worksheet) -> None:
     regret = cost_of_regret(history, hit.rules, conversation.head_tokens + history.totals[-1])
     patience = mode.keep.patience * (1 if conversation.new_turn else MID_TURN_PATIENCE)
     options = mode.keep.model_copy(update={"patience": patience})
-    offer = best_offer(history, removals, hit, options, Costs(regret, thinking, not sheet.had_recall))
+    costs = Costs(regret, thinking, not sheet.had_recall, _steps_left(sheet, history))
+    offer = best_offer(history, removals, hit, options, costs)
     if offer is None:
         return
     # All behind the last readable boundary is paid for again anyway, so everything removable there goes.
@@ -52,6 +56,12 @@ def settle(sheet: Worksheet, history: History, start: int, paid_from: int) -> in
     sheet.decision.recall = True
     mend_pointers(sheet.conversation, sheet.decision, sheet.inputs)
     return shed_thinking(sheet.conversation, history, sheet.inputs, start, paid_from)
+
+
+def _steps_left(sheet: Worksheet, history: History) -> float:
+    """Before the agent compacts, at the pace so far. The compaction request is one of them."""
+    room = room_before_compaction(sheet.conversation, sheet.decision, sheet.inputs.rules)
+    return math.inf if room is None else 1 + room * len(history.steps) / max(sum(sheet.conversation.sizes), 1)
 
 
 def _is_due(sheet: Worksheet) -> bool:

@@ -24,7 +24,7 @@ UNRESOLVED_ERROR = 1.0
 SOURCE_OF_NAME = 0.25  # for each name that the latest calls took from a result
 LATEST_CALLS = 6
 TYPICAL_TOKENS = 1_000
-LEAST_DEMAND = 0.1
+LEAST_DEMAND = 0.4  # a read of 4,000 tokens stays for some 30 steps if the file is under edit, and 10 if not
 
 
 @dataclass(frozen=True)
