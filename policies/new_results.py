@@ -11,6 +11,7 @@ from trimtab.policies.markers import ref_of
 from trimtab.policies.reduction import reduce_output
 from trimtab.policies.reduction.earlier import Earlier, Shown
 from trimtab.policies.reduction.purpose import ToolOutput
+from trimtab.policies.rereads import first_read
 from trimtab.policies.rewrite.bearings import must_arrive_whole
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.steps import call_of
@@ -43,6 +44,9 @@ def reduce_new_results(sheet: Worksheet) -> None:
         else:
             edits = _reduce_all(conversation, decision, inputs, dict.fromkeys(results, False))
     decision.edits |= edits
+    for at in results:
+        if (first := first_read(items, at)) is not None and not _is_whole(decision.edits.get(first)):
+            decision.edits[at] = Edit(Cause.REDUCTION, items[first].text, items[first].tokens)
 
 
 def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs) -> None:

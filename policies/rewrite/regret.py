@@ -6,6 +6,7 @@ from trimtab.policies.commands import file_name
 from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Cause
 from trimtab.policies.provider import Rules
+from trimtab.policies.rereads import first_read
 from trimtab.policies.rewrite.history import History
 
 REMEMBERED_STEPS = 50  # for so long the new copy stays, and the conversation is cut less
@@ -26,7 +27,8 @@ def find_regrets(history: History, since: int) -> list[int]:
         subjects = [call.text, *map(file_name, call.files)]
         if action.result >= since and not call.changed_files:
             earlier = [text for subject in subjects for text in omitted.get(subject, ())]
-            if earlier and _mostly_in(items[action.result].text, earlier):
+            text = items[first_read(items, action.result) or action.result].text
+            if earlier and _mostly_in(text, earlier):
                 found.append(action.result)
         for at in filter(history.has_left, (action.call, action.result)):
             for subject in subjects:
@@ -36,6 +38,13 @@ def find_regrets(history: History, since: int) -> list[int]:
 
 def recent_regrets(history: History) -> list[int]:
     return [at for at in history.decision.regrets if history.age(at) < REMEMBERED_STEPS]
+
+
+def wanted_again(history: History) -> set[int]:
+    """The results that stay for a while: those fetched again, and those that the agent pointed to when asked again."""
+    recent = (action.result for action in history.actions if action.age < REMEMBERED_STEPS)
+    pointed_to = filter(None, (first_read(history.items, at) for at in recent))
+    return {*recent_regrets(history), *pointed_to}
 
 
 def caution(history: History) -> float:

@@ -8,7 +8,7 @@ from trimtab.policies.new_results import mend_pointers
 from trimtab.policies.rewrite.bearings import bearings
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.pricing import Costs, best_offer
-from trimtab.policies.rewrite.regret import caution, cost_of_regret, find_regrets, recent_regrets
+from trimtab.policies.rewrite.regret import caution, cost_of_regret, find_regrets, wanted_again
 from trimtab.policies.rewrite.rewriter import rewrite, survey
 from trimtab.policies.thinking import price_of_losing_thinking, shed_thinking, spent_thinking
 from trimtab.policies.worksheet import Rewrite, Worksheet
@@ -29,7 +29,7 @@ def rewrite_if_it_pays(sheet: Worksheet) -> None:
         return
     decision.regrets += tuple(find_regrets(history, decision.reviewed)) if decision.omits else ()
     decision.reviewed = decision.length
-    found = survey(history, mode, inputs, bearings(history).union(recent_regrets(history)), caution(history))
+    found = survey(history, mode, inputs, bearings(history) | wanted_again(history), caution(history))
     sheet.tasks = found.tasks
     removals = [*found.removals, *spent_thinking(history, inputs, found.window_start)]
     regret = cost_of_regret(history, hit.rules, conversation.head_tokens + history.totals[-1])

@@ -1,0 +1,27 @@
+"""Some agents answer a second read of an unchanged file by pointing to the first, which may have been omitted."""
+
+import re
+from collections.abc import Sequence
+
+from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.steps import call_of
+
+_UNCHANGED = re.compile(r"(?:<[\w-]+>\s*)?(?:Wasted call\W+)?File unchanged since (?:your )?last read", re.IGNORECASE)
+
+
+def first_read(items: Sequence[Item], at: int) -> int | None:
+    """The result that the one at `at` points to, if that is all that it does."""
+    if not _UNCHANGED.match(items[at].text) or (call := call_of(items, at)) is None:
+        return None
+    for earlier in reversed(range(at)):
+        result = items[earlier]
+        if result.kind is Kind.RESULT and not _UNCHANGED.match(result.text):
+            other = call_of(items, earlier)
+            if other and _request(other) == _request(call):
+                return earlier
+    return None
+
+
+def _request(call: Item) -> tuple[str, list[str]]:
+    """Whatever the order and spacing of its arguments."""
+    return call.name, sorted(re.sub(r"[\s{}]", "", call.text[:2_000]).split(","))
