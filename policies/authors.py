@@ -26,11 +26,16 @@ _ASKS_THE_USER = re.compile(
     r"(?:^|[_.-])ask(?:$|[_-]|[A-Z])|^Ask|(?i:user_?(?:input|question|feedback|reply)|human|clarif|elicit|approval|confirm)"
 )
 _QUOTES_THE_USER = re.compile(
-    r"\buser(?:'s)? (?:has )?(?:said|answered|replied|responded|sent|provided|rejected|denied|declined|approved|chose"
-    r"|doesn't want|feedback|message:)|(?:rejected|denied|declined|cancell?ed) by (?:the )?user"
+    r"\buser(?:'s)? (?:has )?(?:said|answered|replied|responded|sent|provided|approved|chose|feedback|message:)"
     r"|<feedback>|<user_message>",
     re.IGNORECASE,
 )
+_REFUSAL = re.compile(
+    r"\buser (?:has )?(?:rejected|denied|declined|doesn't want)"
+    r"|(?:rejected|denied|declined|cancell?ed) by (?:the )?user",
+    re.IGNORECASE,
+)
+_SCRIPTED_TOOL = re.compile(r"\btools\.(\w+)\(")  # Codex calls its tools from a script
 
 LISTED_CALLS = "Calling tools:\n"  # smolagents ends the model's message with this and a list
 _OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(?:Observation|Error):\n")
@@ -126,11 +131,20 @@ def request_of(items: Sequence[Item], turn: Turn) -> Item:
 
 def is_users_answer(call: Item | None, result: Item) -> bool:
     """A tool's result that holds what the user said: an answer, a reason for a refusal, or a message in between."""
-    asked = call is not None and _ASKS_THE_USER.search(call.name) is not None
+    asked = call is not None and any(map(_ASKS_THE_USER.search, tools_called(call)))
     # An agent puts such words first, or in a reminder at the end.
     reminder = result.text.rfind("<system-reminder>")
     quoting = result.text[:400] + (result.text[reminder : reminder + 400] if reminder > 0 else "")
-    return asked or _QUOTES_THE_USER.search(quoting) is not None
+    return asked or is_refusal(result) or _QUOTES_THE_USER.search(quoting) is not None
+
+
+def is_refusal(result: Item) -> bool:
+    """The user did not let the call run."""
+    return _REFUSAL.search(result.text, 0, 400) is not None
+
+
+def tools_called(call: Item) -> set[str]:
+    return set(_SCRIPTED_TOOL.findall(call.text) if call.name == "exec" else ()) or {call.name}
 
 
 def is_persons(item: Item) -> bool:

@@ -17,8 +17,9 @@ _PATH = re.compile(r"(?<![\w./\\@:-])[\w./\\@:~-]{0,200}\w\.[A-Za-z][a-z0-9]{0,5
 _PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ((?:(?!\\n)[^\n\"]){1,300})")
 _CHANGING_TOOL = re.compile(r"edit|write|create|replace|patch|insert|append|save|delete|remove", re.IGNORECASE)
 _REDIRECTED = re.compile(
-    r"(?:\s>>? ?|\btee (?:-a )?|\b(?:sed|perl) -\w{0,3}i\b[^|;&\n]{0,300}\s)[\"']?([\w./~-]+\.\w+)"
+    r"(?:\s>>? ?|\btee (?:-a )?|\b(?:sed|perl) -\w{0,3}i\b[^|;&\n]{0,300}\s)[\"']?([\w./~-]+\.[A-Za-z]\w*)"
 )
+_HERE_DOCUMENT = re.compile(r"(<<-? ?[\"']?(\w+)[^\n]*)\n.*?(?:\n\2\b|\Z)", re.DOTALL)
 _SHELL_BLOCK = re.compile(r"```(?:ba|z)?sh\n([^`]+)```")
 
 
@@ -56,7 +57,7 @@ def files_changed_by(name: str, arguments: str, readable: str) -> tuple[str, ...
         return tuple(dict.fromkeys(patched))
     if _CHANGING_TOOL.search(name) and '"view"' not in arguments[:100] and (named := _named_paths(arguments)):
         return tuple(named)
-    return tuple(dict.fromkeys(_REDIRECTED.findall(readable[:NAMING_CHARACTERS])))
+    return tuple(dict.fromkeys(_REDIRECTED.findall(_HERE_DOCUMENT.sub(r"\1", readable[:NAMING_CHARACTERS]))))
 
 
 def file_name(path: str) -> str:

@@ -10,9 +10,7 @@ RECALL_TOOL = "trimtab_recall"
 
 # The quotes are optional and may be escaped, because a marker is also looked for inside JSON arguments.
 _MARKER = re.compile(r"\[trimtab\b[^\]]{0,400}?ref=\\*\"?(\d+(?:-\d+)?:[0-9a-f]{4})")
-
-
-_NAMED_REF = re.compile(rf"(?:{RECALL_TOOL} )?ref=\"(\d+(?:-\d+)?:[0-9a-f]{{4}})\"")
+_NAMED_REF = re.compile(rf"(?:{RECALL_TOOL} )?\bref=\"(\d+(?:-\d+)?:[0-9a-f]{{4}})\"")
 _REF = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?:[0-9a-f]{4}")
 
 

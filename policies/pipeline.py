@@ -200,14 +200,15 @@ def _declare_recall_early(sheet: Worksheet) -> None:
 
 
 def _retire_dead_refs(sheet: Worksheet) -> None:
-    """A history that opens with a summary may quote refs into the history that the summary replaced."""
-    items = sheet.conversation.items
-    for at, item in enumerate(
-        items[: sheet.conversation.length] if sheet.previous is None and not sheet.bound_end else ()
-    ):
-        quotes = item.kind in (Kind.USER, Kind.ASSISTANT) and "[trimtab omitted" in item.text
+    """A summary may quote refs into the history that it replaced. Codex keeps the user's messages in front of it."""
+    conversation, items, seen = sheet.conversation, sheet.conversation.items, sheet.previous
+    if sheet.bound_end or (seen and conversation.reply_end):
+        return
+    for at in range(seen.length if seen else 0, conversation.length):
+        item = items[at]
+        quotes = item.kind in (Kind.USER, Kind.ASSISTANT) and "trimtab" in item.text
         if quotes and (text := without_refs(item.text, lambda ref: resolve(items, ref) is None)) != item.text:
-            sheet.decision.edits[at] = Edit(Cause.RECALL, text, item.tokens)
+            sheet.decision.edits[at] = Edit(Cause.REDUCTION, text, item.tokens)
 
 
 def _with_summary_note(sheet: Worksheet, outbound: Outbound) -> Outbound:

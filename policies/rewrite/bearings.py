@@ -4,22 +4,25 @@ A brief is what the work goes by: a specification, ticket, plan, loaded skill or
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from trimtab.policies.authors import is_persons, is_users_answer
+from trimtab.policies.authors import is_persons, is_users_answer, request_of, tools_called
 from trimtab.policies.commands import file_name
 from trimtab.policies.conversation import Item
 from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of
 from trimtab.policies.rewrite.history import History
+from trimtab.policies.steps import split_turns
 
 # People come back to a piece of work for a message or two. A document that they have named stays for good.
 BRIEF_TURNS = 3
+NUDGE_CHARACTERS = 20  # "yes" and "go on" carry on the same work, and do not count
 TYPED_CHARACTERS = 4_000  # in a longer message, a name was pasted and not chosen
 
 _DOCUMENT = re.compile(
-    r"[\w-]+\.(?:md|mdx|markdown|rst|adoc|txt|org|tex|pdf|docx?|odt|feature)\b"
+    r"(?<![\w-])[\w-]+\.(?:md|mdx|markdown|rst|adoc|txt|org|tex|pdf|docx?|odt|feature)\b"
     r"|\b(?:README|SPEC|TODO|PLAN|REQUIREMENTS|INSTRUCTIONS|CONTRIBUTING)\b(?!\.\w)"
 )
 _PLAN_NAME = re.compile(r"plan|spec|todo|design|task|requirement", re.IGNORECASE)
@@ -47,6 +50,7 @@ def bearings(history: History) -> set[int]:
     """The calls and results that stay. Of several copies of a brief, the newest does."""
     items, named = history.items, _user_text(history.items)
     changed = {file_name(path) for action in history.actions for path in items[action.call].changed_files}
+    requests = _requests(history)
     kept: set[int] = set()
     later: set[tuple[str, str]] = set()
     for action in reversed(history.actions):
@@ -57,8 +61,9 @@ def bearings(history: History) -> set[int]:
         fetch = _fetch(call)
         for_good = any(name in named for name in fetch.documents)
         asked_for = any(name in named and name not in changed for name in fetch.others)
-        if for_good or ((fetch.brief or asked_for) and history.turns_since(action.result) < BRIEF_TURNS):
-            copy = (call.name, "") if _KEEPS_ONE_LIST.search(call.name) else (call.text, result.text)
+        in_use = len(requests) - bisect_right(requests, action.result) < BRIEF_TURNS
+        if for_good or ((fetch.brief or asked_for) and in_use):
+            copy = (tool, "") if _KEEPS_ONE_LIST.search(tool := _tool_of(call)) else (call.text, result.text)
             if copy not in later:
                 kept |= {action.call, action.result}
             later.add(copy)
@@ -73,6 +78,19 @@ def must_arrive_whole(items: Sequence[Item], call: Item | None, result: Item) ->
     return fetch.brief or bool(fetch.others and any(name in _user_text(items) for name in fetch.others))
 
 
+def _requests(history: History) -> list[int]:
+    """Where the user asked for something that may be other work."""
+    items, starts = history.items, set(history.turn_starts)
+    turns = (turn for turn in split_turns(items, range(len(items))) if turn.first in starts)
+    return [turn.first for turn in turns if len(request_of(items, turn).text) > NUDGE_CHARACTERS]
+
+
+def _tool_of(call: Item) -> str:
+    """A script that calls several tools is none of them."""
+    first, *others = tools_called(call)
+    return call.name if others else first
+
+
 def _user_text(items: Sequence[Item]) -> str:
     """A long message has its request at the start or the end."""
     said = (item.text for item in items if is_persons(item))
@@ -81,18 +99,24 @@ def _user_text(items: Sequence[Item]) -> str:
 
 
 def _fetch(call: Item) -> _Fetch:
-    if call.changed_files:
+    tool, readable = _tool_of(call), call.readable[:TYPED_CHARACTERS]
+    # A sub-agent's prompt may look like a redirection, and a ticket may be saved on its way.
+    if call.changed_files and not _is_briefing(tool) and not (call.commands and _TICKET_COMMAND.match(readable)):
         plans = [name for name in map(file_name, call.changed_files) if _PLAN_NAME.search(name)]
         return _Fetch(any(map(_DOCUMENT.fullmatch, plans)))
-    return _fetched_by(call.name, call.text[:TYPED_CHARACTERS], call.readable[:TYPED_CHARACTERS], call.files)
+    return _fetched_by(call.name, _is_briefing(tool), call.text[:TYPED_CHARACTERS], readable, call.files)
+
+
+@lru_cache(maxsize=256)
+def _is_briefing(tool: str) -> bool:
+    return bool(_KEEPS_ONE_LIST.search(tool) or (_BRIEFING_TOOL.search(tool) and not _LISTING_TOOL.search(tool)))
 
 
 @lru_cache(maxsize=2_048)
-def _fetched_by(name: str, arguments: str, readable: str, files: tuple[str, ...]) -> _Fetch:
+def _fetched_by(name: str, by_tool: bool, arguments: str, readable: str, files: tuple[str, ...]) -> _Fetch:
     purpose = purpose_of(ToolOutput("", name, arguments))
     reads = purpose is Purpose.READ or (purpose is not Purpose.SEARCH and _READER.search(f"{name} {readable}"))
     documents = tuple(_DOCUMENT.findall(readable)) if reads else ()
-    by_tool = _BRIEFING_TOOL.search(name) and not _LISTING_TOOL.search(name)
     references = tuple(_REFERENCE.findall(readable)) if purpose is not Purpose.SEARCH else ()
     others = (*map(file_name, files), *references) if purpose is Purpose.READ else references
     return _Fetch(bool(documents or by_tool or _TICKET_COMMAND.search(readable)), documents, others)

@@ -88,6 +88,13 @@ class History:
     def open_turn(self) -> int:
         return self.turn_starts[-1] if self.turn_starts else 0
 
+    def is_rewritable(self, span: range) -> bool:
+        """Not if one record stands for some of it and for more besides, since that record would be lost."""
+        return all(
+            fold.end <= span.start or span.stop <= fold.first or (span.start <= fold.first and fold.end <= span.stop)
+            for fold in self.decision.folds
+        )
+
     @lazy
     def folded(self) -> bytearray:
         folded = bytearray(len(self.items))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from trimtab.policies.authors import is_refusal
 from trimtab.policies.conversation import Item, estimate_tokens
 from trimtab.policies.markers import ref_of, short_marker
 from trimtab.policies.reduction.content import tells_of_error
@@ -20,6 +21,11 @@ _EXIT = re.compile(r"(?:exit(?:ed)?(?: with)?[ _]code|returncode)\W{1,4}(-?\d{1,
 _FILE_HEADER = re.compile(r"\*\*\* (?:Update|Add|Delete) File: (?:(?!\\n)[^\n\"]){1,300}")
 _WORDS = re.compile(r"\w{2}")
 _WRAPPER = re.compile(r"</\w+>|Shell cwd was reset")
+_LOOKING_TOOL = re.compile(r"(?:^|[_.-])(?:read|view|grep|glob|search|find|list|ls|cat)(?:$|[_-]|file)", re.IGNORECASE)
+_TURNED_DOWN = re.compile(
+    r"verification failed|failed to|not found|no replacement|could not|cannot|denied|timed out|no such file",
+    re.IGNORECASE,
+)
 
 
 def result_note(items: Sequence[Item], call: Item | None, at: int) -> str:
@@ -27,10 +33,11 @@ def result_note(items: Sequence[Item], call: Item | None, at: int) -> str:
     purpose = purpose_of(ToolOutput("", call.name, call.text)) if call else Purpose.UNKNOWN
     looks = purpose in (Purpose.READ, Purpose.SEARCH) and call is not None and not call.changed_files
     lines = _plain(result.text).count("\n") + 1
-    what = "an image" if result.images and not result.text else f"this result ({lines} line{'s' * (lines > 1)})"
-    # A command that does more than look must not be run again for its output's sake.
-    repeatable = looks and call is not None and not (call.commands or "cmd" in call.text[:200])
-    ending = outcome_of(result, quotes=not looks)
+    size = f"{lines} line{'s' * (lines > 1)}{' and an image' * bool(result.images)}"
+    what = "an image" if result.images and not result.text else f"this result ({size})"
+    # A call that may do more than look must not be made again for its output's sake.
+    repeatable = looks and call is not None and not call.commands and _LOOKING_TOOL.search(call.name) is not None
+    ending = "" if repeatable else outcome_of(result, quotes=not looks)
     return short_marker(what, ref_of(items, at, at + 1), repeatable) + (f"\n{ending}" if ending else "")
 
 
@@ -77,7 +84,7 @@ def account(items: Sequence[Item], actions: Sequence[Action], most_tokens: int |
         if most_tokens is not None and (most_tokens := most_tokens - estimate_tokens(lines[-1])) < 0:
             break
     if earlier := actions[: len(actions) - len(lines)]:
-        done = (items[action.call] for action in earlier if not items[action.result].failed)
+        done = (items[action.call] for action in earlier if not _mishap(items[action.call], items[action.result]))
         files = list(dict.fromkeys(path for call in done for path in call.changed_files))
         more = f" and {len(files) - LISTED_FILES} more" * (len(files) > LISTED_FILES)
         changed = f", which changed {', '.join(files[-LISTED_FILES:])}{more}" if files else ""
@@ -86,12 +93,25 @@ def account(items: Sequence[Item], actions: Sequence[Action], most_tokens: int |
 
 
 def _line(call: Item, result: Item) -> str:
-    if call.changed_files:
-        subject = ", ".join(call.changed_files)
+    files = ", ".join(call.changed_files)
+    if files and (not call.commands or _FILE_HEADER.search(call.text)):
+        subject, success = files, "changed"
     else:
         subject = _ends(call.commands[0] if call.commands else call.readable)
-    ending = f"failed. {outcome_of(result)}" if result.failed else "changed" if call.changed_files else "ok"
-    return f"- {call.name or 'ran'} {subject}: {ending}"
+        success = f"changed {files}" if files else "ok"
+    return f"- {call.name or 'ran'} {subject}: {_mishap(call, result) or success}"
+
+
+def _mishap(call: Item, result: Item) -> str:
+    """What went wrong, if anything did. Where that is not sure, the result speaks for itself."""
+    if is_refusal(result):
+        return "refused by the user"
+    # A file that was read may well speak of errors.
+    shows_file = _LOOKING_TOOL.search(call.name) and not call.commands and result.lines > 3
+    if result.failed and not shows_file:
+        return f"failed. {outcome_of(result)}"
+    opening = excerpt(result.text.lstrip().partition("\n")[0], LINE_CHARACTERS)
+    return f'it said "{opening}"' if _TURNED_DOWN.search(opening) and not shows_file else ""
 
 
 def _ends(text: str) -> str:

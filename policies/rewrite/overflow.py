@@ -11,11 +11,12 @@ from trimtab.policies.reduction.draft import fair_share
 from trimtab.policies.rewrite.bearings import bearings
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.options import KeepOptions
-from trimtab.policies.rewrite.records import drop_oldest, fold_steps
+from trimtab.policies.rewrite.records import drop_oldest, evict, fold_steps
 from trimtab.policies.rewrite.review import settle
 from trimtab.policies.rewrite.rewriter import omit, rewrite, survey
 from trimtab.policies.rewrite.selection import NOTE_TOKENS, SMALLEST_TOKENS
-from trimtab.policies.steps import Step
+from trimtab.policies.rewrite.tasks import RECORD_TOKENS
+from trimtab.policies.steps import Step, split_turns
 from trimtab.policies.worksheet import Inputs, Rewrite, Worksheet
 
 WINDOW_SHARE = 0.9  # counts are the gateway's own, and a provider's may be higher
@@ -37,7 +38,8 @@ def fit_window(sheet: Worksheet) -> None:
     fixed = conversation.tokens - sum(conversation.sizes[: len(items)]) + TOOL_TOKENS
     most, room = _less_reserve(limit) - fixed, max(int(SHRINK_TO * limit) - fixed, 0)
     history = History(items, decision)
-    if (before := history.totals[-1]) <= most:
+    # A summary is made without recalls, and from the prompt that is cached.
+    if (before := history.totals[-1]) <= (limit - fixed if conversation.compacting else most):
         return
     kept, starts = bearings(history), []
     # The harsher measures are not for gaining room, only for a prompt that would otherwise be cut on every step.
@@ -101,7 +103,9 @@ def _fold_old(history: History, inputs: Inputs, kept: set[int], excess: int) -> 
         spent = all(
             history.has_left(at) or history.own_size(at) <= SMALLEST_TOKENS for at in range(step.results, step.end)
         )
-        free = kept.isdisjoint(range(step.first, step.end)) and step.first not in evicted
+        free = (
+            history.folded[step.first] or kept.isdisjoint(range(step.first, step.end))
+        ) and step.first not in evicted
         if step.uses_tools and step.whole and spent and free:
             if not runs or runs[-1][-1].end != step.first:
                 runs.append([])
@@ -111,7 +115,7 @@ def _fold_old(history: History, inputs: Inputs, kept: set[int], excess: int) -> 
         run for run in runs if not history.folded[run[0].first] and history.size(run[0].end, run[-1].end) > least
     ]
     for run in worthwhile:
-        fold_steps(history, history.decision, run, inputs)
+        fold_steps(history, run, inputs)
     return worthwhile[0][0].end - 1 if worthwhile else None
 
 
@@ -152,14 +156,28 @@ def _shorten_pastes(history: History, inputs: Inputs, kept: set[int], excess: in
     return min(_cut(history, inputs, pastes, excess, LONG_PASTE_TOKENS // 2), default=None)
 
 
+def _evict_any(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
+    """The model's part of even the latest turns goes before any of the user's words, and long records shrink."""
+    items, most, starts = history.items, inputs.mode.eviction.record_tokens, []
+    for turn in split_turns(items, range(history.open_turn)):
+        span, reply = range(turn.first, turn.end), range(turn.reply, turn.end)
+        saving = sum(history.size(at, at + 1) for at in reply if at not in kept) - most - RECORD_TOKENS
+        with_words = not any(history.folded[at] and history.has_left(at) for at in range(turn.first, turn.reply))
+        if excess > 0 and saving > SMALLEST_TOKENS and with_words and history.is_rewritable(span):
+            evict(history, span, kept, inputs, most)
+            excess -= saving
+            starts.append(turn.first)
+    return min(starts, default=None)
+
+
 def _drop_oldest(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
     wanted = excess + inputs.mode.eviction.record_tokens + 2 * NOTE_TOKENS
     ends = history.turn_starts[1:]
     end = next((end for end in ends if history.size(0, end) >= wanted), ends[-1] if ends else 0)
     # Words are not given up for nothing, as when the newest message alone is too long.
-    if history.size(0, end) < min(wanted, history.totals[-1] // 4):
+    if not end or history.size(0, end) < min(wanted, history.totals[-1] // 4):
         return None
-    drop_oldest(history, history.decision, end, set(), inputs)
+    drop_oldest(history, end, inputs)
     return 0
 
 
@@ -172,11 +190,20 @@ def _cut(history: History, inputs: Inputs, places: list[int], excess: int, least
         text = items[at].text
         half = min(len(text) * max(share - 2 * NOTE_TOKENS, 0) // items[at].tokens, len(text)) // 2
         lines = f"lines {text.count(chr(10), 0, half) + 1}-{text.count(chr(10), 0, len(text) - half) + 1}"
-        notice = marker(f"{lines}, to fit the context window,", ref_of(items, at, at + 1))
+        what = " and ".join([lines] * (2 * half < len(text)) + ["an image"] * bool(items[at].images))
+        notice = marker(f"{what}, to fit the context window,", ref_of(items, at, at + 1))
         short = f"{text[:half]}\n{notice}\n{text[len(text) - half :]}".strip("\n")
         history.decision.edits[at] = Edit(Cause.OVERFLOW, short, inputs.count(short) + FRAMING_TOKENS, omits=True)
     return changed
 
 
 _MILD: tuple[Measure, ...] = (_omit_old, _evict_old, _fold_old, _omit_all_but_newest)
-_HARSH: tuple[Measure, ...] = (_shorten_large_newest, _shorten_pastes, _shorten_briefs, _drop_oldest, _shorten_newest)
+_HARSH: tuple[Measure, ...] = (
+    _shorten_large_newest,
+    _shorten_large_newest,  # again, for results that pointed into what has just been cut
+    _evict_any,
+    _shorten_pastes,
+    _shorten_briefs,
+    _drop_oldest,
+    _shorten_newest,
+)

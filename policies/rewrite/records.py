@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from trimtab.policies.authors import is_agent_context
-from trimtab.policies.conversation import Kind
+from trimtab.policies.conversation import FRAMING_TOKENS, Kind
 from trimtab.policies.decision import Addition, Cause, Decision, Edit, Fold
 from trimtab.policies.markers import marker, ref_of, short_marker
 from trimtab.policies.recall.exchange import remove_asides
@@ -18,9 +18,9 @@ from trimtab.policies.worksheet import Inputs
 ANSWER_CHARACTERS = 400
 
 
-def evict(history: History, decision: Decision, span: range, kept: set[int], inputs: Inputs) -> None:
+def evict(history: History, span: range, kept: set[int], inputs: Inputs, most_tokens: int | None = None) -> None:
     """Of each turn the user's words stay, and one message of the model's lists its calls and begins its answer."""
-    items, staying = history.items, _staying(history, span, kept)
+    items, decision, staying = history.items, history.decision, _staying(history, span, kept)
     turns = split_turns(items, span)
     remove_asides(items, decision, span)
     for turn, verdict in zip(turns, judge(items, turns, inputs.verdicts), strict=True):
@@ -31,39 +31,41 @@ def evict(history: History, decision: Decision, span: range, kept: set[int], inp
         outcome = verdict.summary or excerpt(answer_of(items, turn).text, ANSWER_CHARACTERS)
         lines = [
             short_marker("this turn's steps", ref_of(items, turn.reply, turn.end)),
-            *account(items, _actions_in(history, turn.reply, turn.end)),
-            f"Answer: {outcome}" if outcome else "Interrupted before an answer.",
+            *account(items, _actions_in(history, turn.reply, turn.end), most_tokens),
+            *[f"Answer: {outcome}"] * bool(outcome),
             *[f"Open: {verdict.open_question}"] * (verdict.open_question not in outcome),
         ]
         _add(decision, turn.end - 1, Kind.ASSISTANT, "\n".join(lines), turn.reply, inputs)
     _note_fold(decision, Fold(span.start, span.stop, span.start, evicted=True))
 
 
-def fold_steps(history: History, decision: Decision, steps: Sequence[Step], inputs: Inputs) -> None:
+def fold_steps(history: History, steps: Sequence[Step], inputs: Inputs) -> None:
     """The first of a run of steps stays, and its result tells of those that followed it.
 
     A real step carries the account so that the history is valid for every provider, and so that text from tools
     never gains a user's authority.
     """
-    items, (first, *rest) = history.items, steps
+    items, decision, (first, *rest) = history.items, history.decision, steps
     span = range(rest[0].first, rest[-1].end)
     remove_asides(items, decision, span)
     decision.edits |= dict.fromkeys(span, Edit(Cause.KEEP_LAST, omits=True))
     at = first.end - 1
     lines = [
         result_note(items, call_of(items, at), at),
-        short_marker(f"the {len(rest)} steps that came next", ref_of(items, span.start, span.stop)),
+        "",
+        short_marker(f"your next {len(rest)} steps", ref_of(items, span.start, span.stop)),
+        "This is not output of the call above. The calls that you made in those steps, in order:",
         *account(items, _actions_in(history, span.start, span.stop), inputs.mode.eviction.record_tokens),
     ]
     text = "\n".join(lines)
-    decision.edits[at] = Edit(Cause.KEEP_LAST, text, inputs.count(text), omits=True)
+    decision.edits[at] = Edit(Cause.KEEP_LAST, text, inputs.count(text) + FRAMING_TOKENS, omits=True)
     _note_fold(decision, Fold(span.start, span.stop, at))
 
 
-def drop_oldest(history: History, decision: Decision, end: int, kept: set[int], inputs: Inputs) -> None:
+def drop_oldest(history: History, end: int, inputs: Inputs) -> None:
     """The turns before `end` leave whole, the user's messages too. This is only for the edge of the window."""
-    items, span = history.items, range(end)
-    staying = _staying(history, span, kept) | _agents_context(history, span)
+    items, decision, span = history.items, history.decision, range(end)
+    staying = _staying(history, span, set()) | _agents_context(history, span)
     leaving = [at for at in span if at not in staying]
     if not leaving:
         return
@@ -111,7 +113,7 @@ def _actions_in(history: History, first: int, end: int) -> list[Action]:
 
 
 def _add(decision: Decision, after: int, kind: Kind, text: str, owner: int, inputs: Inputs) -> None:
-    decision.add(after, Addition(Cause.EVICTION, kind, text, inputs.count(text), owner=owner))
+    decision.add(after, Addition(Cause.EVICTION, kind, text, inputs.count(text) + FRAMING_TOKENS, owner=owner))
 
 
 def _note_fold(decision: Decision, new: Fold) -> None:

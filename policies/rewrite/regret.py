@@ -19,7 +19,9 @@ SAMPLES, SAMPLE_CHARACTERS = 6, 24
 def find_regrets(history: History, since: int) -> list[int]:
     """The results from `since` on that mostly repeat omitted text, and the places of recalls."""
     items, additions = history.items, history.decision.additions
-    found = [at for at in additions if at >= since and any(map(_is_recall, additions[at]))]
+    # A recall stands behind the last item of the request that it answered.
+    unseen = (at for at in additions if at >= since - 1 and at not in history.decision.regrets)
+    found = [at for at in unseen if any(map(_is_recall, additions[at]))]
     omitted: defaultdict[str, list[str]] = defaultdict(list)
     for action in history.actions:
         call = items[action.call]

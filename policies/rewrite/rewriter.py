@@ -43,8 +43,11 @@ def rewrite(history: History, inputs: Inputs, found: Survey, start: int) -> int 
     if not taken:
         return None
     start = min(removal.first for removal in taken)
+    regretted = found.kept.intersection(decision.regrets)
     for step in history.steps:
-        if start < step.first and step.end <= found.window_start and not history.folded[step.first]:
+        old = start < step.first and step.end <= found.window_start and not history.folded[step.first]
+        # What the model has had to recall stays for a while. It stands in front of its step, or within it.
+        if old and regretted.isdisjoint(range(step.first - 1, step.end)):
             remove_asides(items, decision, range(step.first, step.end))
     calls = {action.result: items[action.call] for action in history.actions}
     for removal in taken:
@@ -52,7 +55,7 @@ def rewrite(history: History, inputs: Inputs, found: Survey, start: int) -> int 
             omit(history, removal.first, calls.get(removal.first), inputs)
     for removal in taken:
         if removal.evicts:
-            evict(history, decision, range(removal.first, removal.end), found.kept, inputs)
+            evict(history, range(removal.first, removal.end), found.kept, inputs)
     if inputs.mode.prose.enabled:
         _use_compressed_prose(history, inputs, start, found.kept)
     return start

@@ -158,7 +158,8 @@ def evictions(history: History, tasks: Sequence[Task], kept: set[int], removals:
         span = range(turn.reply, turn.end)
         size = sum(history.own_size(at) - saved.get(at, 0) for at in span if at not in kept)
         saving = size - RECORD_TOKENS - LINE_TOKENS * sum(items[at].kind is Kind.RESULT for at in span)
-        if saving > 0 and history.turns_since(turn.reply) >= BRIEF_TURNS:
+        old = history.turns_since(turn.reply) >= BRIEF_TURNS
+        if saving > 0 and old and history.is_rewritable(range(turn.first, turn.end)):
             found.append(Removal(turn.first, turn.end, saving, max(history.age(turn.end) // 2, 1), evicts=True))
     return found
 

@@ -5,7 +5,7 @@ import json
 import httpx2
 from starlette.datastructures import Headers
 
-from tests.support.gateway import OFFLINE
+from tests.support.gateway import EAGER, OFFLINE
 from tests.support.upstream import Received
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.nested import merged
@@ -21,7 +21,7 @@ class Offline:
 
     def __init__(self, upstream, **flags):
         self.upstream = upstream
-        self.services = Services(load_settings(**merged(OFFLINE, flags)))
+        self.services = Services(load_settings(**merged(OFFLINE | EAGER, flags)))
         self.planner = Planner(self.services)
         self.http = self
         self.now = 1_800_000_000.0
