@@ -24,6 +24,7 @@ SHRINK_TO = 0.7  # of the limit, so that the next steps fit without another rewr
 RESERVE_SHARE, MOST_RESERVE = 0.05, 2_000  # for what a recall brings back
 SMALLEST_CUT_TOKENS = 400
 LONG_PASTE_TOKENS = 2_000
+LONG_LINE = 200  # characters
 
 # From the history, what must stay and the tokens to lose, to the position of the first change.
 Measure = Callable[[History, Inputs, set[int], int], int | None]
@@ -189,12 +190,20 @@ def _cut(history: History, inputs: Inputs, places: list[int], excess: int, least
     for at in changed:
         text = items[at].text
         half = min(len(text) * max(share - 2 * NOTE_TOKENS, 0) // items[at].tokens, len(text)) // 2
-        lines = f"lines {text.count(chr(10), 0, half) + 1}-{text.count(chr(10), 0, len(text) - half) + 1}"
-        what = " and ".join([lines] * (2 * half < len(text)) + ["an image"] * bool(items[at].images))
+        start, end = _whole_lines(text, half)
+        lines = f"lines {text.count(chr(10), 0, start) + 1}-{text.count(chr(10), 0, end) + 1}"
+        what = " and ".join([lines] * (start < end) + ["an image"] * bool(items[at].images))
         notice = marker(f"{what}, to fit the context window,", ref_of(items, at, at + 1))
-        short = f"{text[:half]}\n{notice}\n{text[len(text) - half :]}".strip("\n")
+        short = "\n".join(filter(None, (text[:start].removesuffix("\n"), notice, text[end:].removeprefix("\n"))))
         history.decision.edits[at] = Edit(Cause.OVERFLOW, short, inputs.count(short) + FRAMING_TOKENS, omits=True)
     return changed
+
+
+def _whole_lines(text: str, half: int) -> tuple[int, int]:
+    """What lies between about `half` characters at each end. Only a very long line is cut through."""
+    start, end = half, len(text) - half
+    before, after = text.rfind("\n", 0, start) + 1, f"{text}\n".find("\n", end)
+    return before if start - before < LONG_LINE else start, after if after - end < LONG_LINE else end
 
 
 _MILD: tuple[Measure, ...] = (_omit_old, _evict_old, _fold_old, _omit_all_but_newest)

@@ -10,6 +10,7 @@ from trimtab.policies.markers import marker, ref_of, short_marker
 from trimtab.policies.recall.exchange import remove_asides
 from trimtab.policies.rewrite.history import Action, History
 from trimtab.policies.rewrite.notes import account, result_note
+from trimtab.policies.rewrite.selection import SMALLEST_TOKENS
 from trimtab.policies.rewrite.tasks import answer_of, judge
 from trimtab.policies.steps import Step, call_of, split_turns
 from trimtab.policies.terms import excerpt
@@ -50,8 +51,9 @@ def fold_steps(history: History, steps: Sequence[Step], inputs: Inputs) -> None:
     remove_asides(items, decision, span)
     decision.edits |= dict.fromkeys(span, Edit(Cause.KEEP_LAST, omits=True))
     at = first.end - 1
+    short = items[at].tokens <= SMALLEST_TOKENS
     lines = [
-        result_note(items, call_of(items, at), at),
+        items[at].text if short else result_note(items, call_of(items, at), at),
         "",
         short_marker(f"your next {len(rest)} steps", ref_of(items, span.start, span.stop)),
         "This is not output of the call above. The calls that you made in those steps, in order:",

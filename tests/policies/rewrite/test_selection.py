@@ -1,16 +1,22 @@
 import json
 
+import pytest
+
+from tests.policies.rewrite.rewriting import after_a_pause, bury
+from tests.support.agent import Agent
+from tests.support.text_agents import IMAGE
+from tests.support.wire import Say
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.options import KeepOptions
-from trimtab.policies.rewrite.selection import latest_break, select
+from trimtab.policies.rewrite.selection import select
 
 
 def step(result, images=0, **arguments):
     text = json.dumps(arguments)
     return [
-        Item(Kind.CALL, text, "id", "tool", tokens=len(text) // 4),
+        Item(Kind.CALL, text, "id", "edit" if "new" in arguments else "tool", tokens=len(text) // 4),
         Item(Kind.RESULT, result, "id", tokens=500 + 1_200 * images, images=images),
     ]
 
@@ -23,25 +29,25 @@ def filler(count):
     return [item for number in range(count) for item in step(f"fine {number}", command=f"true {number}")]
 
 
-def stays(first, *later):
-    working, _ = select(History([*first, *(item for part in later for item in part)], Decision()), 2, KeepOptions())
-    return 0 in working
+def stays(first, *later, room=500):
+    """By default there is room for one old result."""
+    history = History([*first, *(item for part in later for item in part)], Decision())
+    return 1 in select(history, KeepOptions(steps=2, tokens=0, working_tokens=room), set()).working
 
 
-def test_the_file_under_edit_stays_and_an_unrelated_read_goes():
-    assert stays(step("source", path="src/cart.py"), filler(8), edit("src/cart.py"))
-    assert not stays(step("source", path="src/other.py"), filler(8), edit("src/cart.py"))
+def test_the_file_under_edit_stays_before_another():
+    cart, other = step("source", path="src/cart.py"), step("other source", path="src/other.py")
+    assert stays(cart, other, filler(8), edit("src/cart.py"))
+    assert not stays(other, cart, filler(8), edit("src/cart.py"))
 
 
-def test_a_read_goes_once_it_is_repeated_or_the_file_is_overwritten():
-    read = step("source", path="src/cart.py")
-    assert not stays(read, step("newer source", path="src/cart.py"), edit("src/cart.py"), filler(2))
-    assert not stays(read, edit("src/cart.py", lines=100), filler(2))
-
-
-def test_a_duplicate_result_and_an_old_image_go():
-    assert not stays(step("source", path="src/cart.py"), step("source", file="src/cart.py"), edit("src/cart.py"))
-    assert not stays(step("", images=3, path="src/cart.py"), filler(3), edit("src/cart.py"))
+@pytest.mark.parametrize(
+    "later",
+    [step("newer source", path="src/cart.py"), step("source", file="src/cart.py"), edit("src/cart.py", lines=100)],
+    ids=["read again", "same text", "overwritten"],
+)
+def test_a_read_that_something_replaces_goes_even_where_there_is_room(later):
+    assert not stays(step("source", path="src/cart.py"), later, edit("src/cart.py"), filler(2), room=100_000)
 
 
 def test_an_error_stays_until_its_command_is_run_again():
@@ -57,12 +63,26 @@ def test_a_result_stays_while_later_calls_take_names_from_it():
     assert not stays(profile, filler(3))
 
 
-def test_a_break_is_where_the_model_stops_using_what_came_before():
-    before = [*step("see order_111 and order_222", user="ada"), Item(Kind.USER, "Now something else.")]
+def test_as_shipped_nothing_leaves_under_40_000_tokens_and_20_000_stay(offline, upstream):
+    agent = Agent(offline(keep=KeepOptions(enabled=True).model_dump()), upstream, "chat").user("Go.")
+    outputs = agent.work(13, lines=230)
+    after_a_pause(agent.fork())
+    assert 36_000 < upstream.usages[-1][0] < 40_000
+    assert not any("[trimtab omitted" in request.text for request in upstream.received)
 
-    def break_with(*orders):
-        work = [item for order in orders for item in step("fine", order=order)]
-        return latest_break(History([*before, *work], Decision()))
+    outputs += agent.work(2, lines=230)
+    sent = after_a_pause(agent)
+    gone = max(number for number, text in enumerate(outputs) if text not in sent.text)
+    assert sum(map(len, outputs[gone + 1 :])) // 4 >= 19_800, "and the calls make up the rest"
 
-    assert break_with("order_777", "order_888", "order_999") == 2
-    assert break_with("order_777", "order_111", "order_222") == 0
+
+@pytest.mark.parametrize("behind_results", [True, False])
+def test_old_screenshots_leave_and_a_picture_that_the_user_showed_stays(patient, behind_results):
+    agent = patient().user([{"type": "text", "text": "Make it look like this."}, IMAGE])
+    for _ in range(8):
+        agent.work(1, lines=1) if behind_results else agent.send(Say("click(3, 4)"))
+        agent.user([IMAGE])
+    agent.send()
+    sent = bury(agent.user("Now the totals."))
+    assert sent.body["messages"][1]["content"][1] == IMAGE
+    assert (sent.text.count("<media>"), sent.text.count("omitted an image")) == (4, 5)
