@@ -19,11 +19,17 @@ LISTED_FILES = 40
 
 _EXIT = re.compile(r"(?:exit(?:ed)?(?: with)?[ _]code|returncode)\W{1,4}(-?\d{1,3})\b", re.IGNORECASE)
 _FILE_HEADER = re.compile(r"\*\*\* (?:Update|Add|Delete) File: (?:(?!\\n)[^\n\"]){1,300}")
-_WORDS = re.compile(r"\w{2}")
-_WRAPPER = re.compile(r"</\w+>|Shell cwd was reset")
+_RUNNING = re.compile(r'(?:Process running with session ID |"session_id": ?)(\d+)')
+_SCRIPTED_COMMAND = re.compile(r'\bcmd"?: ?"((?:[^"\\]|\\.){1,1000})')
+_COLOUR = re.compile(r"(?:\x1b|\\u001b)\[[\d;]*m|\\r$")
+_WORDS = re.compile(r"[^\W\d]{2}")
+_WRAPPER = re.compile(
+    r"</\w+>|<output>$|<returncode>|Shell cwd was reset|Output:$|Wall time|Chunk ID:|Original token count:"
+    r"|Script completed$|Process (?:exited|running) with|Exit code:? -?\d+$"
+)
 _LOOKING_TOOL = re.compile(r"(?:^|[_.-])(?:read|view|grep|glob|search|find|list|ls|cat)(?:$|[_-]|file)", re.IGNORECASE)
 _TURNED_DOWN = re.compile(
-    r"verification failed|failed to|not found|no replacement|could not|cannot|denied|timed out|no such file",
+    r"failed|not found|no replacement|could not|cannot|denied|timed out|no such file",
     re.IGNORECASE,
 )
 
@@ -42,17 +48,28 @@ def result_note(items: Sequence[Item], call: Item | None, at: int) -> str:
 
 
 def outcome_of(result: Item, quotes: bool = True) -> str:
-    """How a call ended, in the result's own words: its exit code, and its first error or else its last line."""
+    """How a call ended, in the result's own words: its exit code, its first error if it failed, and its last line."""
     text = _plain(result.text)
-    status = _EXIT.search(text, 0, 300) or (_EXIT.search(text, max(len(text) - 100, 0)) if quotes else None)
-    code = f"Exit code {status[1]}." if status and (quotes or int(status[1])) else ""
+    code = _exit_code(text, anywhere=quotes)
+    status = f"Exit code {code}." if code is not None and (quotes or code) else ""
+    if code is None and (running := _RUNNING.search(text, 0, 300)):
+        status = f"Still running, as session {running[1]}."
     lines = [line for line in text.split("\n") if _WORDS.search(line) and not _WRAPPER.match(line)]
-    if not lines or not (quotes or code):
-        return code
-    errors = (line for line in lines if tells_of_error(line) and not _EXIT.search(line))
-    error = next(errors, "") if result.failed else ""
-    label = "First error: " if error else "Last line: " if len(lines) > 1 else ""
-    return f"{code} {label}{excerpt(error or lines[-1], LINE_CHARACTERS)}".lstrip()
+    if not lines or not (quotes or status):
+        return status
+    error = next(filter(tells_of_error, lines[:-1]), "") if result.failed and code != 0 else ""
+    first = f"First error: {_quoted(error)}" if error else ""
+    return " ".join(filter(None, (status, first, "Last line:" * (len(lines) > 1), _quoted(lines[-1]))))
+
+
+def _exit_code(text: str, anywhere: bool) -> int | None:
+    """Agents state it at the start, and some at the end."""
+    stated = _EXIT.search(text, 0, 300) or (_EXIT.search(text, max(len(text) - 100, 0)) if anywhere else None)
+    return int(stated[1]) if stated else None
+
+
+def _quoted(line: str) -> str:
+    return excerpt(_COLOUR.sub("", line[: 8 * LINE_CHARACTERS]), LINE_CHARACTERS)
 
 
 def short_arguments(items: Sequence[Item], at: int) -> str:
@@ -97,8 +114,9 @@ def _line(call: Item, result: Item) -> str:
     if files and (not call.commands or _FILE_HEADER.search(call.text)):
         subject, success = files, "changed"
     else:
-        subject = _ends(call.commands[0] if call.commands else call.readable)
-        success = f"changed {files}" if files else "ok"
+        subject = _ends("; ".join(call.commands or _SCRIPTED_COMMAND.findall(call.text)) or call.readable)
+        unclear = not _shows_file(call, result) and (result.failed or _RUNNING.search(result.text, 0, 300))
+        success = f"changed {files}" if files else outcome_of(result) if unclear else "ok"
     return f"- {call.name or 'ran'} {subject}: {_mishap(call, result) or success}"
 
 
@@ -106,12 +124,17 @@ def _mishap(call: Item, result: Item) -> str:
     """What went wrong, if anything did. Where that is not sure, the result speaks for itself."""
     if is_refusal(result):
         return "refused by the user"
-    # A file that was read may well speak of errors.
-    shows_file = _LOOKING_TOOL.search(call.name) and not call.commands and result.lines > 3
-    if result.failed and not shows_file:
+    if _shows_file(call, result) or _exit_code(result.text, anywhere=False) == 0:
+        return ""
+    if result.failed:
         return f"failed. {outcome_of(result)}"
     opening = excerpt(result.text.lstrip().partition("\n")[0], LINE_CHARACTERS)
-    return f'it said "{opening}"' if _TURNED_DOWN.search(opening) and not shows_file else ""
+    return f'it said "{opening}"' if _TURNED_DOWN.search(opening) else ""
+
+
+def _shows_file(call: Item, result: Item) -> bool:
+    """Which may well speak of errors."""
+    return _LOOKING_TOOL.search(call.name) is not None and not call.commands and result.lines > 3
 
 
 def _ends(text: str) -> str:

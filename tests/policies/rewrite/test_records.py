@@ -39,7 +39,7 @@ def test_a_finished_task_leaves_an_account_in_order(patient, dialect):
     _, *calls, answer, question = said(sent, "assistant")[0].split("\n")
     assert calls == [
         "- shell cat src/billing.py: ok",
-        "- shell make check: failed. Exit code 2. First error: error: 3 is not 2",
+        "- shell make check: failed. Exit code 2. error: 3 is not 2",
         "- Edit src/billing.py: changed",
         "- shell make check: ok",
     ]

@@ -36,7 +36,7 @@ def test_every_call_stays_in_order_with_its_own_note(patient, dialect):
         (kind, name) for kind, _, name in whole if kind != "tool"
     ]
     note, created, *_ = said(sent, "result")
-    assert note.endswith("Exit code 2. First error: error: 3 is not 2") and created == "Created."
+    assert "Exit code 2. First error: error: 3 is not 2" in note and created == "Created."
     written = json.loads(said(sent, "call")[1].removeprefix("Write "))
     assert written["file_path"] == "src/cart.py" and refs_in(written["content"])
     assert sent.offers_recall
