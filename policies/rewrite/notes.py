@@ -19,9 +19,10 @@ LISTED_FILES = 40
 
 _EXIT = re.compile(r"(?:exit(?:ed)?(?: with)?[ _]code|returncode)\W{1,4}(-?\d{1,3})\b", re.IGNORECASE)
 _FILE_HEADER = re.compile(r"\*\*\* (?:Update|Add|Delete) File: (?:(?!\\n)[^\n\"]){1,300}")
-_RUNNING = re.compile(r'(?:Process running with session ID |"session_id": ?)(\d+)')
+_RUNNING = re.compile(r'(?:Process running with session ID |"wall_time_seconds":[\d.e-]+,"session_id":)(\d+)')
 _SCRIPTED_COMMAND = re.compile(r'\bcmd"?: ?"((?:[^"\\]|\\.){1,1000})')
 _COLOUR = re.compile(r"(?:\x1b|\\u001b)\[[\d;]*m|\\r$")
+_ENVELOPE = re.compile(r'\{"chunk_id":[^{}\n]{0,200}?"output":"')
 _WORDS = re.compile(r"[^\W\d]{2}")
 _WRAPPER = re.compile(
     r"</\w+>|<output>$|<returncode>|Shell cwd was reset|Output:$|Wall time|Chunk ID:|Original token count:"
@@ -54,7 +55,7 @@ def outcome_of(result: Item, quotes: bool = True) -> str:
     status = f"Exit code {code}." if code is not None and (quotes or code) else ""
     if code is None and (running := _RUNNING.search(text, 0, 300)):
         status = f"Still running, as session {running[1]}."
-    lines = [line for line in text.split("\n") if _WORDS.search(line) and not _WRAPPER.match(line)]
+    lines = [line for line in _ENVELOPE.sub("", text).split("\n") if _WORDS.search(line) and not _WRAPPER.match(line)]
     if not lines or not (quotes or status):
         return status
     error = next(filter(tells_of_error, lines[:-1]), "") if result.failed and code != 0 else ""
@@ -114,7 +115,7 @@ def _line(call: Item, result: Item) -> str:
     if files and (not call.commands or _FILE_HEADER.search(call.text)):
         subject, success = files, "changed"
     else:
-        subject = _ends("; ".join(call.commands or _SCRIPTED_COMMAND.findall(call.text)) or call.readable)
+        subject = _ends("; ".join(call.commands or _SCRIPTED_COMMAND.findall(call.readable)) or call.readable)
         unclear = not _shows_file(call, result) and (result.failed or _RUNNING.search(result.text, 0, 300))
         success = f"changed {files}" if files else outcome_of(result) if unclear else "ok"
     return f"- {call.name or 'ran'} {subject}: {_mishap(call, result) or success}"

@@ -51,15 +51,16 @@ def assert_refs_resolve(gateway, request):
 
 def assert_pointers_have_sources(request):
     """By the prompt alone: the result that a pointer names shows the lines around it, and so many between."""
-    calls, latest = {}, {}
+    calls, results = {}, []
     for kind, text, call_id in request.blocks:
         if kind == "call":
             calls[call_id] = text.replace(" ", "")
         elif kind == "result":
             for above, count, name, below in _POINTER.findall(text):
-                source = latest[name.replace(" ", "")].split("\n")
+                start = name.replace(" ", "").removesuffix("…")
+                source = next(shown for call, shown in reversed(results) if call.startswith(start)).split("\n")
                 assert source.index(below) - source.index(above) == int(count) + 1
-            latest[calls[call_id]] = text
+            results.append((calls[call_id], text))
 
 
 def overlapping(number):

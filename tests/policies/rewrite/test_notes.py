@@ -11,6 +11,7 @@ from trimtab.policies.rewrite.notes import account, result_note, short_arguments
 
 TEXT = document("the text")
 PATCH = f"*** Begin Patch\n*** Update File: src/a.py\n{TEXT}\n*** Add File: src/b.py\n{TEXT}\n*** End Patch"
+CHUNK = '{"chunk_id":"a1","wall_time_seconds":1.0,"session_id":7,"output":""}'
 REJECTED = "The user doesn't want to proceed with this tool use."
 
 
@@ -76,6 +77,7 @@ def test_a_shortened_call_keeps_its_keys_and_the_files_of_its_patch():
         ("Bash", {"command": "t"}, "Exit code: 0\nerror: slow\nAll pass", "t: Exit code 0. Last line: All pass"),
         ("Bash", {"command": "rg x"}, "Exit code: 1\nWall time: 1\nOutput:\n", "rg x: failed. Exit code 1."),
         ("Bash", {"cmd": "serve"}, "Process running with session ID 7", "serve: Still running, as session 7."),
+        ("exec", "run()", CHUNK, "run(): Still running, as session 7."),
         ("exec", 'text(await tools.exec_command({cmd:"make all", tty: true}))', "", "make all: ok"),
         ("Bash", {"command": "make > log.txt"}, "", "make > log.txt: changed log.txt"),
         ("Bash", {"command": "python <<E\nx > a.b\nE"}, "", "python <<E x > a.b E: ok"),
