@@ -83,6 +83,11 @@ class Rules(Options):
         longer = asked is not None and asked > (self.lifetime or 0)
         return self.model_copy(update={"lifetime": asked, "write": self.long_write}) if longer else self
 
+    def for_retention(self, asked: int | None) -> "Rules":
+        """It costs nothing. Models that match by breakpoints go by the lifetime that is bought, whatever it says."""
+        longer = self.matching == "prefix" and asked is not None and asked > (self.lifetime or 0)
+        return self.model_copy(update={"lifetime": asked}) if longer else self
+
     def for_betas(self, betas: Iterable[str]) -> "Rules":
         windows = [self.beta_windows[beta] for beta in betas if beta in self.beta_windows]
         return self.model_copy(update={"window": max(windows)}) if windows else self

@@ -195,11 +195,13 @@ class Dialect(ABC):
         return False
 
     def cache_lifetime(self, field: Field, breakpoints: Iterable[Json]) -> int | None:
-        """The longest that the request asks for, in seconds."""
-        holders = [*breakpoints, field("cache_control"), field("prompt_cache_options")]
-        asked = [field("prompt_cache_retention"), *(one.get("ttl") for one in holders if isinstance(one, dict))]
-        matches = (_LIFETIME.fullmatch(value) for value in asked if isinstance(value, str))
-        return max((int(match[1]) * _SECONDS[match[2]] for match in matches if match), default=None)
+        """What the request buys for the whole prompt, in seconds. An earlier breakpoint may outlive the last."""
+        last = [one for one in (*breakpoints, field("cache_control")) if isinstance(one, dict)][-1:]
+        asked = (_seconds(one.get("ttl")) for one in (*last, field("prompt_cache_options")) if isinstance(one, dict))
+        return next(filter(None, asked), None)
+
+    def cache_retention(self, field: Field) -> int | None:
+        return _seconds(field("prompt_cache_retention"))
 
     # Writing a request.
 
@@ -275,3 +277,8 @@ class Dialect(ABC):
     def blamed_feature(self, error: bytes, added: Collection[Feature]) -> Feature | None:
         """The one of the gateway's additions that an error names."""
         return next((one for one, name in _FEATURE_NAMES.items() if one in added and name.search(error)), None)
+
+
+def _seconds(lifetime: Any) -> int | None:
+    match = _LIFETIME.fullmatch(lifetime) if isinstance(lifetime, str) else None
+    return int(match[1]) * _SECONDS[match[2]] if match else None

@@ -139,7 +139,8 @@ class BodyReader:
             items[opening:],
             unknown=next(unknown, ""),
             provider_trims=options.get("truncation") == "auto"
-            or "clear_tool_uses" in str(options.get("context_management")),
+            or "clear_tool_uses" in str(options.get("context_management"))
+            or "middle-out" in str(options.get("transforms")),
             trailing=trailing,
             has_cache_key="prompt_cache_key" in options,
             client_breakpoints=len(breakpoints),
@@ -147,7 +148,7 @@ class BodyReader:
             transients=tuple(max(start - opening, 0) for start in transients),
             **traits,
         )
-        rules = rules.for_lifetime(conversation.cache_lifetime)
+        rules = rules.for_lifetime(conversation.cache_lifetime).for_retention(dialect.cache_retention(options.get))
         return Document(dialect, body, fields, options, system_element, tools_element, elements, conversation, rules)
 
     def _split(self, body: bytes) -> tuple[dict[str, Encoded], Elements]:

@@ -113,16 +113,13 @@ def _changes(document: Document, outbound: Outbound, element: Element, first: in
 
 def _breakpoint_at(document: Document, position: int) -> Json:
     """Longer lifetimes have to come first, so a new breakpoint takes that of the client's next one."""
-    conversation, lifetime = document.conversation, ""
-    if conversation.cache_lifetime is not None:
-        later = (
-            [*conversation.system[position:], *conversation.items] if position < 0 else conversation.items[position:]
-        )
-        automatic = document.options.get("cache_control")
-        last = str(automatic.get("ttl") or "") if isinstance(automatic, dict) else ""
-        moving = (one for one in document.elements.all[-1:] if one.transient and one.breakpoints)
-        last = next((str(one.breakpoints[0].get("ttl") or "") for one in moving), last)
-        lifetime = next((item.breakpoint for item in later if item.breakpoint is not None), last)
+    conversation = document.conversation
+    later = [*conversation.system[position:], *conversation.items] if position < 0 else conversation.items[position:]
+    automatic = document.options.get("cache_control")
+    last = str(automatic.get("ttl") or "") if isinstance(automatic, dict) else ""
+    moving = (one for one in document.elements.all[-1:] if one.transient and one.breakpoints)
+    last = next((str(one.breakpoints[0].get("ttl") or "") for one in moving), last)
+    lifetime = next((item.breakpoint for item in later if item.breakpoint is not None), last)
     return content.breakpoint_for(document.rules.breakpoint_field or document.dialect.breakpoint_fields[0], lifetime)
 
 

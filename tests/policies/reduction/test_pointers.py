@@ -71,10 +71,14 @@ def test_the_text_itself_is_sent(last_result, steps):
     assert last_result(*steps) == steps[-1][2]
 
 
-def test_nothing_points_to_what_the_provider_may_clear(last_result):
+@pytest.mark.parametrize(
+    "fields",
+    [{"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}, {"transforms": ["middle-out"]}],
+)
+def test_nothing_points_to_what_the_provider_may_clear(last_result, fields):
     assert POINTER in last_result(shell("cat a.py"), shell("cat b.py"))
     steps = shell("cat c.py"), shell("cat d.py")
-    assert last_result(*steps, context_management={"edits": [{"type": "clear_tool_uses_20250919"}]}) == FILE
+    assert last_result(*steps, **fields) == FILE
 
 
 def test_the_lines_come_back_once_when_their_source_is_omitted():

@@ -153,3 +153,16 @@ def test_a_lifetime_that_the_usage_denies_is_not_relied_on(gateway, upstream, cl
     agent.send(with_usage(upstream, cache_creation={"ephemeral_1h_input_tokens": 0}))
     clock.now += 600
     assert next_plan(agent.user("More.")).outcome.cached.sent == 0
+
+
+@pytest.mark.parametrize(("model", "lifetime", "write"), [("gpt-6.3-astra", 1_800, 1.25), ("gpt-5.4", 86_400, 1)])
+def test_retention_is_free_and_lengthens_only_the_caches_of_older_models(gateway, upstream, model, lifetime, write):
+    plan = next_plan(working(gateway, upstream, "responses", steps=1, model=model, prompt_cache_retention="24h"))
+    assert (plan.outcome.decision.lifetime, plan.rules.write) == (lifetime, write)
+
+
+def test_an_hour_on_the_system_prompt_alone_is_not_the_lifetime_of_the_history(gateway, upstream):
+    system = [{"type": "text", "text": "Be brief.", "cache_control": MARK | {"ttl": "1h"}}]
+    plan = next_plan(working(gateway, upstream, steps=1, system=system, cache_control=MARK))
+    assert (plan.outcome.decision.lifetime, plan.rules.write) == (300, 1.25)
+    assert upstream.last.body["system"] == system
