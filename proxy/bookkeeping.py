@@ -149,10 +149,10 @@ def note_pause(store: PauseStore, flight: Flight, row: Row) -> None:
 def _warming_estimate(plan: Plan, usage: Usage) -> tuple[float, float]:
     """What renewals would have saved in the pause before this request, and what they would cost after it."""
     rules, forecast, held = plan.rules, plan.outcome.cached, plan.inputs.cache
-    stake = plan.renewals(plan.outcome.decision.lifetime) * rules.read * usage.prompt
+    stake = plan.renewals(plan.outcome.decision.lifetime, usage) * rules.read * usage.prompt
     if not (held and held.lifetime) or forecast.second or usage.cached is None:
         return 0.0, stake
-    rules, count = rules.model_copy(update={"lifetime": held.lifetime}), plan.renewals(held.lifetime)
+    rules, count = rules.model_copy(update={"lifetime": held.lifetime}), plan.renewals(held.lifetime, usage)
     earlier = forecast.possible * usage.prompt / max(plan.outcome.sent_tokens, 1)
     return warming_gain(forecast.waited, rules, count, earlier, usage.cached), stake
 

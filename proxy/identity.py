@@ -22,6 +22,7 @@ AUTO_PROJECT = "auto"
 MOST_ACCEPTED_TOKENS = 10_000
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_LOGINS = ("sk-ant-oat", "eyJ", "gho_", "ghu_", "tid=")  # how they begin: Claude's, any signed token, and Copilot's
 _THREADS = ("thread-id", "x-claude-code-session-id", "x-claude-code-agent-id", "session_id")
 _WORKING_DIRECTORY = re.compile(
     r"(?:<cwd>|^[ -]*(?:Primary working|Working) directory: )((?:/|[A-Za-z]:\\)[^<\n]*)", re.MULTILINE
@@ -114,7 +115,7 @@ def is_subscription(headers: Mapping[str, str]) -> bool:
     """Whether the credential may be a person's login, and no API key. Any signed token is taken for one."""
     tokens = (headers.get(name, "").rpartition(" ")[2] for name in CREDENTIAL_HEADERS)
     declared = "chatgpt-account-id" in headers or "oauth" in headers.get("anthropic-beta", "")
-    return declared or any(token.startswith(("sk-ant-oat", "eyJ")) for token in tokens)
+    return declared or any(token.startswith(_LOGINS) for token in tokens)
 
 
 def _header(headers: Mapping[str, str], name: str) -> str:

@@ -17,7 +17,7 @@ from trimtab.adapters.dialects.reply import Reply
 from trimtab.adapters.dialects.writing import UNTOUCHED, write
 from trimtab.adapters.store.decisions import StoredDecision
 from trimtab.policies.accounting import Usage
-from trimtab.policies.conversation import Conversation, Kind
+from trimtab.policies.conversation import Conversation, Kind, chain
 from trimtab.policies.decision import Addition, Outbound
 from trimtab.policies.lifetimes import rewritten_share
 from trimtab.policies.provider import Feature, Rules
@@ -49,6 +49,11 @@ class Parsed:
     rules: Rules
     endpoint: str  # the upstream, format and model, under which their answers are remembered
     subscription: bool = False
+
+    def links(self) -> list[bytes]:
+        """The hash of each prefix of the history."""
+        conversation = self.document.conversation
+        return chain(f"{self.caller.key} {self.document.dialect.name}", conversation)[: conversation.length + 1]
 
     @property
     def pause_key(self) -> str:
@@ -92,11 +97,16 @@ class Plan:
         """With the lifetime that this request asks for."""
         return self.inputs.rules.for_lifetime(self.outcome.outbound.lifetime or None)
 
-    def renewals(self, lifetime: float) -> int:
+    def renewals(self, lifetime: float, usage: Usage) -> int:
         """How many are worth making after this request. Most first requests stay the only ones, and get none."""
-        rules = self.rules.model_copy(update={"lifetime": lifetime})
-        continued = self.outcome.decision.resends and lifetime
-        return self.inputs.pauses.renewals(rules, rewritten_share(self.inputs.mode)) if continued else 0
+        if not (self.outcome.decision.resends and lifetime):
+            return 0
+        # What lies behind the last breakpoint goes up with each renewal, at the full price.
+        reported = 0 if usage.written is None else usage.prompt - (usage.cached or 0) - usage.written
+        uncached = max(reported, self.conversation.trailing_tokens)
+        read = self.rules.read + uncached / max(usage.prompt - uncached, 1)
+        rules = self.rules.model_copy(update={"lifetime": lifetime, "read": read})
+        return self.inputs.pauses.renewals(rules, rewritten_share(self.inputs.mode))
 
     @property
     def features(self) -> set[Feature]:

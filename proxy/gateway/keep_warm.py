@@ -11,6 +11,7 @@ from trimtab.adapters.dialects.base import Dialect, RawHeaders
 from trimtab.adapters.dialects.jsontext import Json
 from trimtab.adapters.dialects.stream import object_in
 from trimtab.adapters.store.caches import SentPrompt
+from trimtab.adapters.store.keys import Keys
 from trimtab.adapters.store.ledger import RENEWAL, Row
 from trimtab.policies.accounting import HIT_SHARE, Usage
 from trimtab.policies.cache import Cache
@@ -60,9 +61,17 @@ class Warmer:
 
     def supersede(self, flight: Flight, plan: Plan | None) -> None:
         """A request ends the renewals for the earlier ones of its conversation."""
-        name = plan.outcome.decision.conversation if plan and flight.target.address.generates else ""
-        if name in self._held and self._held[name][0].prompt.time <= flight.time:
-            self._release(name)
+        if not (self._held and flight.parsed and flight.target.address.generates):
+            return
+        if plan:
+            names = [plan.outcome.decision.conversation]
+        else:
+            # As in mode `off`. The store was not asked, so only the history says which conversation this is.
+            links = set(flight.parsed.links())
+            names = [name for name, (held, _) in self._held.items() if held.prompt.link in links]
+        for name in names:
+            if name in self._held and self._held[name][0].prompt.time <= flight.time:
+                self._release(name)
 
     def follow(self, flight: Flight) -> None:
         """A request has ended, and is held unless a later one of its conversation is."""
@@ -73,7 +82,7 @@ class Warmer:
             return
         cache, (headers, body) = cache_left(flight, plan), flight.sent
         fields, rules = plan.parsed.renewal_fields, plan.rules
-        if fields and cache.lifetime and (count := plan.renewals(cache.lifetime)) and len(body) <= MOST_BYTES:
+        if fields and (count := plan.renewals(cache.lifetime, flight.usages[0])) and len(body) <= MOST_BYTES:
             held = HeldRequest(prompt, flight.target.url, headers, body, fields, flight.dialect, rules, flight.tenant)
             self._held[name] = held, asyncio.create_task(self._keep(held, cache, count))
             self._bytes += len(body)
@@ -115,6 +124,8 @@ class Warmer:
         # After the machine has slept, the cache is gone, and a renewal would pay for writing it.
         if not services.configuration.settings.keep_warm or now > cache.used + cache.lifetime:
             return None
+        if held.tenant and not await asyncio.to_thread(self._is_admitted, held.tenant):
+            return None
         interval = renewal_interval(cache.lifetime)
         if not await asyncio.to_thread(services.caches.claim_renewal, held.prompt, now, interval):
             return None
@@ -128,6 +139,9 @@ class Warmer:
         await asyncio.to_thread(services.caches.correct, held.prompt, renewed)
         # An upstream that answers, or that does not read its cache, charges more than was reckoned with.
         return renewed if not usage.output and (usage.cached or 0) >= HIT_SHARE * usage.prompt else None
+
+    def _is_admitted(self, tenant: str) -> bool:
+        return any(key.name == tenant and key.revoked is None for key in Keys(self._services.database).all())
 
 
 async def _usage_of(response: httpx2.Response, dialect: Dialect) -> Usage | None:

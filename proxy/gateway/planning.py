@@ -22,7 +22,7 @@ from trimtab.adapters.dialects.reading import BodyReader, RequestContext
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import StoredDecision, variant_of
 from trimtab.policies.authors import announces_compaction
-from trimtab.policies.conversation import Conversation, Kind, chain, digest
+from trimtab.policies.conversation import Conversation, Kind, digest
 from trimtab.policies.decision import Decision
 from trimtab.policies.pipeline import decide, original, unabridged
 from trimtab.policies.recall.exchange import fingerprint, reply_at, thinking_print
@@ -74,7 +74,7 @@ class Planner:
         parsed = flight.parsed = flight.parsed or self._parse(flight)
         plan = None
         if parsed and parsed.document.conversation.items:
-            links = _links(flight, parsed)
+            links = parsed.links()
             inputs = self._inputs(flight, parsed, links, replay_only)
             choose = self._stay_out if flight.mode == OFF else self._decide_or_replay
             plan = choose(flight, parsed, inputs, links)
@@ -84,7 +84,7 @@ class Planner:
         """The last resort, which reads no store and runs no policy."""
         plan = None
         if (parsed := flight.parsed) and parsed.document.conversation.signed_end:
-            links = _links(flight, parsed)
+            links = parsed.links()
             inputs = self._inputs(flight, parsed, links, replay_only=True)
             outcome = original(parsed.document.conversation, None, inputs, 0)
             plan = _untouched_if_valid(Plan(parsed, inputs, links, outcome, None))
@@ -221,11 +221,6 @@ class _Cooldown:
         except StoreError:
             self._until = time.monotonic() + STORE_COOLDOWN_SECONDS
             raise
-
-
-def _links(flight: Flight, parsed: Parsed) -> list[bytes]:
-    conversation = parsed.document.conversation
-    return chain(f"{parsed.caller.key} {flight.dialect.name}", conversation)[: conversation.length + 1]
 
 
 def _replayed(conversation: Conversation, decision: Decision, inputs: Inputs) -> Outcome:

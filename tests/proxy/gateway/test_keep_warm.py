@@ -3,6 +3,7 @@ import pytest
 from tests.support.agent import BOUND, Agent
 from tests.support.gateway import eventually
 from tests.support.upstream import as_json, error
+from trimtab.adapters.store.keys import Keys
 from trimtab.proxy.gateway import keep_warm
 from trimtab.proxy.reports import summary_rows
 
@@ -92,6 +93,41 @@ def test_a_prompt_that_another_worker_has_superseded_is_not_renewed(gateway, sta
     assert len(upstream.received) == 4 and not holds(gateway)
 
 
+def test_a_request_in_mode_off_ends_the_renewals_of_its_own_conversation(gateway, upstream):
+    agent = working(gateway, upstream)
+    working(gateway, upstream, headers={"x-trimtab-mode": "off"})
+    assert holds(gateway)
+    agent.headers["x-trimtab-mode"] = "off"
+    agent.work(1)
+    assert not holds(gateway)
+
+
+@pytest.mark.parametrize("revoked", [False, True])
+def test_a_tenant_gets_renewals_until_its_key_is_revoked(gateway, start, upstream, clock, revoked):
+    keys = Keys(gateway.services.database)
+    key = keys.add("ann")
+    guarded = start(mode="conservative", keep_warm=True)
+    working(guarded, upstream, headers={"x-trimtab-key": key})
+    if revoked:
+        keys.revoke("ann")
+    wake(clock, guarded)
+    assert len(upstream.received) == (3 if revoked else 4)
+
+
+def test_instructions_that_are_never_cached_count_in_the_price_of_a_renewal(gateway, upstream):
+    working(gateway, upstream, "responses", instructions="Be careful. " * 1_000)
+    assert not holds(gateway)
+
+
+def test_a_history_that_the_client_leaves_uncached_is_not_sent_again_for_its_system_prompt(gateway, upstream):
+    system = [{"type": "text", "text": "Be careful. " * 500, "cache_control": {"type": "ephemeral"}}]
+    agent = working(gateway, upstream, system=system)
+    usage = {"input_tokens": 4_500, "cache_read_input_tokens": 1_500, "cache_creation_input_tokens": 0}
+    agent.send(as_json({"content": [{"type": "text", "text": "Done."}], "usage": usage}))
+    gateway.rows(4)
+    assert not holds(gateway)
+
+
 def test_two_workers_that_hold_one_prompt_renew_it_once(gateway, start, upstream, clock):
     agent = working(gateway, upstream)
     agent.fork().work(1)
@@ -118,6 +154,8 @@ def test_a_cache_that_expired_while_the_machine_slept_is_not_written_again(gatew
         {"headers": {"authorization": "Bearer sk-ant-oat01-login"}},
         {"dialect": "responses", "headers": {"authorization": "Bearer eyJh.eyJz.c2ln"}},
         {"dialect": "responses", "headers": {"chatgpt-account-id": "1"}},
+        {"headers": {"authorization": "Bearer gho_copilot"}},
+        {"dialect": "responses", "headers": {"authorization": "Bearer tid=1;exp=2:signature"}},
         {"dialect": "responses", "model": "gpt-5.5"},
         {"headers": {"x-trimtab-mode": "off"}},
         {"model": "claude-sonnet-4-5", "thinking": {"type": "enabled", "budget_tokens": 1_024}},
