@@ -1,4 +1,7 @@
-"""One conversation of 2,000 steps and over 2M tokens against a 128k window: `python -m scripts.bench_long`."""
+"""One conversation of 2,000 steps and over 2M tokens against a 128k window.
+
+`python -m scripts.bench_long [MODE]`
+"""
 
 import sys
 import tempfile
@@ -13,7 +16,7 @@ from tests.support.wire import Say
 from trimtab.policies.markers import RECALL_TOOL
 
 STEPS, STEPS_PER_TASK, WINDOW = 2_000, 10, 128_000
-RULE = "Never push to main."
+BRIEF = "\n".join(f"{number}. Part {number} keeps its totals in whole cents." for number in range(1, 101))
 FACT = "the deploy window closes at 17:45 on Thursdays"
 
 
@@ -22,6 +25,9 @@ def size(request):
 
 
 def converse(agent, sizes):
+    """Gives those of the user's messages and the brief that were missing at the end of some task."""
+    needed, missed = [BRIEF], set()
+
     def within_window(say):
         def answer(request):
             sizes.append(size(request))
@@ -31,20 +37,32 @@ def converse(agent, sizes):
 
         return answer
 
+    def run(command, result):
+        agent.send(within_window(Say(calls=[("shell", {"command": command})])))
+        agent.results(result)
+
     for turn in range(1, STEPS // STEPS_PER_TASK + 1):
-        agent.user(f"{request_for(turn)} {'Some background. ' * 80}{RULE if turn == 3 else ''}")
+        needed.append(f"{'Implement SPEC.md. ' * (turn == 1)}{request_for(turn)}")
+        agent.user(needed[-1])
         for step in range(STEPS_PER_TASK - 1):
-            agent.send(within_window(Say(calls=[("shell", {"command": f"check src/part_{turn}.py {step}"})])))
-            agent.results(output(turn * STEPS_PER_TASK + step, 95) + f"\nnote: {FACT}" * ((turn, step) == (5, 4)))
+            if (turn, step) == (1, 0):
+                run("cat SPEC.md", BRIEF)
+            else:
+                # Not in the last line, which a note quotes.
+                fact = f"note: {FACT}\n" * ((turn, step) == (5, 4))
+                run(f"check src/part_{turn}.py {step}", fact + output(turn * STEPS_PER_TASK + step, 95))
         agent.send(within_window(Say(f"Part {turn} is finished.")))
+        prompt = agent.upstream.last.text
+        missed.update(text for text in needed if text not in prompt)
+    return missed
 
 
-def main(mode="aggressive"):
+def main(mode="normal"):
     sizes = []
     with tempfile.TemporaryDirectory() as state, closing(Upstream()) as upstream:
         with closing(GatewayProcess(upstream.url, state, "--mode", mode)) as gateway:
             agent = Agent(gateway, upstream, "chat", model="gpt-4o-mini")
-            converse(agent, sizes)
+            missed = converse(agent, sizes)
             prompt = upstream.last.text
             agent.user("Go on.").send(
                 Say(calls=[(RECALL_TOOL, {"query": "when does the deploy window close"})]), Say("Ok.")
@@ -56,11 +74,11 @@ def main(mode="aggressive"):
     print(f"{len(sizes):,} requests; the history reached {history:,} tokens, at four characters each")
     print("prompt by quarter, mean / largest:", ", ".join(f"{mean(part):,.0f} / {max(part):,}" for part in quarters))
     checks = {
-        "no overflow": max(sizes) <= WINDOW,
+        "the prompt stays within the window": max(sizes) <= WINDOW,
         "no invalid request and no fallback": not upstream.faults and not fell_back,
-        "the prompt stays bounded": max(quarters[-1]) <= 1.2 * max(quarters[0] + quarters[1]),
-        "the instruction from turn 3 is in the prompt": RULE in prompt,
-        "the fact from turn 5 had left it, and recall finds it": FACT not in prompt
+        "every message of the user's stays whole": missed <= {BRIEF},
+        "the brief from turn 1 stays whole": BRIEF not in missed,
+        "the fact from turn 5 had left the prompt, and recall finds it": FACT not in prompt
         and FACT in upstream.last.blocks[-1][1],
     }
     for name, holds in checks.items():

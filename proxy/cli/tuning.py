@@ -155,4 +155,4 @@ _EVICTION = Group("eviction", tuple(set(Mode.model_fields) - {*_STABILIZER.table
 
 stabilizer = _command(_STABILIZER, "the stabilizer's options", "off", "--unset enabled")
 reduction = _command(_REDUCTION, "the reduction passes and prose compression", "html", "html=on prose=off")
-eviction = _command(_EVICTION, "the options of eviction and keep-last-N", "on", "keep=off", "--unset keep")
+eviction = _command(_EVICTION, "the options of rewrites and eviction", "on", "keep=off", "--unset keep")

@@ -36,7 +36,7 @@ EVICTED = "evicted"
 
 ChangeKey = tuple[Hashable, ...]  # it begins with the conversation
 
-_FOLDING = (Cause.KEEP_LAST, Cause.EVICTION, Cause.THINKING)
+_SHORTENING = (Cause.REDUCTION, Cause.PROSE, Cause.OVERFLOW)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,13 +53,14 @@ class Excerpt:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A shortened result, or a run of items and the note that stands for it."""
+    """A shortened result, an item and its note, or a run of items and their record."""
 
     first: int
     end: int
     label: str
     causes: tuple[str, ...]
-    folded: bool
+    omitted: bool  # a note or a record stands for it
+    folded: bool  # it is a run of items
     recallable: bool
     tokens_before: int
     tokens_after: int
@@ -74,7 +75,7 @@ class TaskNote:
     objective: str
     state: str
     detail: str
-    phase: bool
+    part: bool  # an earlier turn of the task in progress
     tokens: int
 
 
@@ -101,16 +102,16 @@ class TextBuffer:
             return self._outlines.get(conversation) or Outline()
 
     def changes(self, conversation: str) -> dict[int, Change]:
-        """Newest first, under numbers that every process gives alike. A later note replaces those that it covers."""
+        """Newest first, under numbers that every process gives alike. A record replaces what it covers."""
         found: dict[int, Change] = {}
-        notes: list[Change] = []
+        records: list[Change] = []
         with self._lock:
             held = [(key, change) for key, change in self._changes.items() if key[0] == conversation]
         for key, change in reversed(held):
+            if change.omitted and any(one.first <= change.first and change.end <= one.end for one in records):
+                continue
             if change.folded:
-                if any(note.first <= change.first and change.end <= note.end for note in notes):
-                    continue
-                notes.append(change)
+                records.append(change)
             found[zlib.crc32(repr(key).encode())] = change
         return found
 
@@ -143,16 +144,16 @@ class TextBuffer:
         start = max(min(seen, conversation.reply_end), conversation.length - CATCH_UP_ITEMS)
         if outcome.rewrite:
             start = min(start, max(outcome.rewrite.start, 0))
-        for fold in decision.folds if outcome.rewrite or not seen else ():
-            if fold.note >= start:
-                yield (name, fold.first), folding(items, decision, fold)
         for at in range(start, conversation.length):
-            if (edit := decision.edits.get(at)) and is_shortening(edit):
-                key = name, at, edit.tokens, items[at].key
+            if (edit := decision.edits.get(at)) and (is_shortening(edit) or is_note(edit)):
+                key = name, at, edit.cause.value, edit.tokens, items[at].key
                 with self._lock:
                     is_new = key not in self._changes
                 if is_new:
-                    yield key, shortening(items, at, edit)
+                    yield key, (omission if is_note(edit) else shortening)(items, at, edit)
+        for fold in decision.folds if outcome.rewrite or not seen else ():
+            if fold.note >= start:
+                yield (name, fold.first), folding(items, decision, fold)
 
 
 def title_of(items: Sequence[Item]) -> str:
@@ -161,7 +162,11 @@ def title_of(items: Sequence[Item]) -> str:
 
 
 def is_shortening(edit: Edit) -> bool:
-    return edit.text is not None and edit.cause not in _FOLDING
+    return edit.text is not None and edit.cause in _SHORTENING
+
+
+def is_note(edit: Edit) -> bool:
+    return edit.text is not None and edit.cause is Cause.KEEP_LAST and edit.omits
 
 
 def shortening(items: Sequence[Item], at: int, edit: Edit) -> Change:
@@ -170,20 +175,29 @@ def shortening(items: Sequence[Item], at: int, edit: Edit) -> Change:
     causes = tuple(name for name, _ in edit.passes) or (edit.cause.value,)
     before, after = Excerpt.of(item.text), Excerpt.of(edit.text or "")
     label = _described(call or item)
-    return Change(at, at + 1, label, causes, False, edit.omits, item.tokens, edit.tokens, before, after)
+    return Change(at, at + 1, label, causes, False, False, edit.omits, item.tokens, edit.tokens, before, after)
+
+
+def omission(items: Sequence[Item], at: int, edit: Edit) -> Change:
+    """A result or a screenshot and its note, or a call and its short form."""
+    change, item = shortening(items, at, edit), items[at]
+    part = "Arguments" if item.kind is Kind.CALL else "Result" if item.text or item.call_id else "Image"
+    return replace(change, label=f"{part} of {change.label}" if change.label else part, omitted=True)
 
 
 def folding(items: Sequence[Item], decision: Decision, fold: Fold) -> Change:
-    span = range(fold.first, fold.end)
+    """The record of a run of steps stands in the result in front of it."""
+    span = range(min(fold.note, fold.first), fold.end)
     outline = [f"{items[at].kind}: {_described(items[at])}" for at in span[:OUTLINE_ITEMS]]
     if rest := len(span[OUTLINE_ITEMS:]):
         outline.append(f"and {rest:,} more")
     left = list(_left(items, decision, span))
     return Change(
-        fold.first,
-        fold.end,
-        f"Items {fold.first + 1:,} to {fold.end:,} of the history",
+        span.start,
+        span.stop,
+        f"Items {span.start + 1:,} to {fold.end:,} of the history",
         (Cause.EVICTION.value if fold.evicted else Cause.KEEP_LAST.value,),
+        True,
         True,
         True,
         sum(items[at].tokens for at in span),
@@ -218,18 +232,13 @@ def _line(text: str) -> str:
 def _tasks(earlier: Sequence[TaskNote], items: Sequence[Item], outcome: Outcome) -> tuple[TaskNote, ...]:
     """The registry lists only what is still in the prompt, so evicted tasks are carried over."""
     current = [task_note(items, task) for task in outcome.tasks[-MOST_TASKS:]]
+    evicted = {at for fold in outcome.decision.folds if fold.evicted for at in range(fold.first, fold.end)}
     notes = {}
     for note in (*earlier, *current):
-        gone = _has_left(note, outcome.decision)
+        gone = evicted.issuperset(range(note.first, note.end))
         if gone or not current or note in current:
-            notes[note.first, note.phase] = replace(note, state=EVICTED) if gone else note
+            notes[note.first, note.part] = replace(note, state=EVICTED) if gone else note
     return tuple(notes[key] for key in sorted(notes)[-MOST_TASKS:])
-
-
-def _has_left(note: TaskNote, decision: Decision) -> bool:
-    return any(
-        (fold.evicted or note.phase) and fold.first <= note.first and note.end <= fold.end for fold in decision.folds
-    )
 
 
 def _entry_size(value: object) -> int:

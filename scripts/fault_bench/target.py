@@ -14,6 +14,7 @@ import httpx2
 import psutil
 
 from scripts.fault_bench.provider import Models, Provider
+from tests.support.gateway import EAGER_VARIABLES
 
 IDLE_TIMEOUT = 4
 MOST_THREADS = 80  # in each process: all of its pools, full
@@ -44,7 +45,8 @@ class Target:
             "memory__idle_seconds": 2,
         }
         self._environ = {name: value for name, value in os.environ.items() if not name.startswith("TRIMTAB_")}
-        self._environ["PYTHONFAULTHANDLER"] = "1"
+        # The conversations are short, and faults must meet rewrites and recalls too.
+        self._environ |= EAGER_VARIABLES | {"PYTHONFAULTHANDLER": "1"}
         self._environ |= {f"TRIMTAB_{name.upper()}": str(value) for name, value in settings.items()}
         self.start()
         time.sleep(3)

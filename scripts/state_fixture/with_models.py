@@ -75,7 +75,7 @@ def evicted(gateway, upstream, dialect):
     request = next_request(agent.user("Thanks."))
     agent.fork().send()
     sent = upstream.last
-    assert "[Record of those turns]" in sent.text and f"{RECALL_TOOL} {{" in sent.text
+    assert "this turn's steps" in sent.text and f"{RECALL_TOOL} {{" in sent.text
     refs = {ref: recalled_line(agent.fork(), ref) for ref in refs_in(sent.text)}
     return request | {"sent": [block for block in sent.blocks if block[0] != "tool"], "refs": refs}
 

@@ -34,7 +34,10 @@ def test_output_behind_a_persons_approval_is_reduced(offline):
 
 @pytest.mark.parametrize("dialect", ["chat", "messages"])
 @pytest.mark.parametrize("agent", AGENTS)
-def test_old_output_leaves_and_a_persons_words_stay(offline, agent, dialect):
+def test_old_output_leaves_and_a_persons_words_stay(offline, agent, dialect, monkeypatch):
+    # As long as Cline's are: a short one says more than its note would.
+    details = DETAILS.replace("12:00", "12:00\n\n# Open Tabs\n" + "src/shop/totals.py, " * 30)
+    monkeypatch.setattr("tests.support.text_agents.DETAILS", details)
     gateway, messages, sent, whole = offline(), [TASK], 0, 0
     words = "\n<feedback>\nUse tabs.\n</feedback>" if "cline" in agent.__name__ else "\nNew task:\nUse tabs."
     for step in range(45):
@@ -43,6 +46,6 @@ def test_old_output_leaves_and_a_persons_words_stay(offline, agent, dialect):
         sent, whole = sent + len(last.raw), whole + len(json.dumps(messages))
     assert output(5) not in last.text
     assert all(part in last.text for part in ("Fix the totals.", "Use tabs.", output(44)))
-    assert last.text.count(DETAILS) < 30
+    assert last.text.count(details) < 30
     assert last.offers_recall
     assert sent < 0.7 * whole

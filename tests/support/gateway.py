@@ -16,6 +16,7 @@ from trimtab.proxy.settings import load_settings
 OFFLINE = {"tokenizer": "estimate", "memory": {"models": False}, "prose": {"enabled": False}}
 # So that a dozen steps bring a rewrite about.
 EAGER = {"keep": {"start_tokens": 0, "tokens": 6_000, "working_tokens": 4_000, "patience": 0.3}}
+EAGER_VARIABLES = {f"TRIMTAB_KEEP__{name.upper()}": str(value) for name, value in EAGER["keep"].items()}
 OFFLINE_VARIABLES = {
     "TRIMTAB_TOKENIZER": "estimate",
     "TRIMTAB_MEMORY__MODELS": "false",

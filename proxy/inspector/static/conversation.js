@@ -15,7 +15,7 @@ export async function conversation({ id = "", page = 0, tab, unit: wanted }) {
   const unit = parts.unitFor(totals, wanted);
   const tabs = [
     ["stability", totals.miss_count, stability],
-    ["reduction", data.changes.filter((change) => !change.folded).length, reduction],
+    ["reduction", data.changes.filter((change) => !change.omitted).length, reduction],
     ["eviction", totals.rewrites, eviction],
   ];
   const [chosen, , panel] = tabs.find(([name]) => name === tab) ?? tabs.findLast(([, count]) => count) ?? tabs[0];
@@ -65,13 +65,13 @@ function stability({ misses, totals }) {
 }
 
 function reduction({ changes, totals }) {
-  const results = changes.filter((change) => !change.folded).map((change) => disclosure(totals.conversation, change));
+  const results = changes.filter((change) => !change.omitted).map((change) => disclosure(totals.conversation, change));
   const content = results.length ? results : parts.nothing(`No shortened result to show. ${BUFFERED}`);
   return parts.card("Shortened results", parts.note("Newest first. Recognised secrets are masked here."), content);
 }
 
 function eviction({ rewrites, tasks, changes, totals }) {
-  const folds = changes.filter((change) => change.folded).map((change) => disclosure(totals.conversation, change));
+  const gone = changes.filter((change) => change.omitted).map((change) => disclosure(totals.conversation, change));
   const noTasks = [
     "No tasks to show. They are tracked where eviction is on, as after ",
     parts.code("trimtab mode aggressive"),
@@ -87,11 +87,11 @@ function eviction({ rewrites, tasks, changes, totals }) {
         : parts.nothing("None so far: what went upstream has only grown at its end."),
     ),
     parts.card("Tasks", parts.note("As last reviewed"), tasks.length ? taskTable(tasks) : parts.nothing(noTasks)),
-    folds.length > 0 &&
+    gone.length > 0 &&
       parts.card(
         "What left the prompt",
-        parts.note("The model can recall all of it. The newest note also carries an index of what is gone."),
-        folds,
+        parts.note("Newest first, each with the note that stands in its place. The model can recall all of it."),
+        gone,
       ),
   ];
 }
@@ -122,13 +122,15 @@ function taskTable(tasks) {
     ["State", (task) => parts.chip(task.state, task.state)],
     [
       "Task",
-      (task) => [html("span", { dir: "auto" }, task.phase && "↳ ", task.objective), html("small", {}, task.detail)],
+      (task) => [html("span", { dir: "auto" }, task.part && "↳ ", task.objective), html("small", {}, task.detail)],
       "wide",
     ],
     ["Tokens", (task) => whole(task.tokens), "number"],
   ];
   return parts.table("Tasks", columns, tasks);
 }
+
+const fateOf = (change) => (change.omitted ? "omitted" : change.recallable ? "recallable" : "lossless");
 
 function disclosure(id, change) {
   const growth = change.tokens_after / Math.max(change.tokens_before, 1) - 1;
@@ -138,8 +140,7 @@ function disclosure(id, change) {
     {},
     html("code", {}, change.label),
     change.causes.map((cause) => parts.chip(causeName(cause))),
-    !change.folded &&
-      parts.chip(change.recallable ? "recallable" : "lossless", change.recallable ? "evictable" : "completed"),
+    parts.chip(fateOf(change), change.recallable ? "evictable" : "completed"),
     html("span", { class: "number" }, `${short(change.tokens_before)} → ${short(change.tokens_after)} tokens`),
     html("strong", { class: growth > 0 ? "number loss" : "number" }, growth > 0 && "+", percent(growth)),
   );
@@ -148,7 +149,7 @@ function disclosure(id, change) {
     try {
       const { before, after } = await ask("change", { conversation: id, id: change.id });
       // Lines can be highlighted only against a side that is here in full.
-      const against = (other) => (change.folded || other.skipped ? null : new Set(other.head.split("\n")));
+      const against = (other) => (change.omitted || other.skipped ? null : new Set(other.head.split("\n")));
       const title = change.folded ? "Before, in outline" : "Before";
       fill(body, side(title, before, against(after), "del"), side("After", after, against(before), "ins"));
     } catch (error) {

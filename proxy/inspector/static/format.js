@@ -54,7 +54,7 @@ export function slotTime(seconds, step) {
 }
 
 const CAUSES = {
-  keep_last: "Keep-last-N",
+  keep_last: "Old results and calls",
   whole_history: "Whole history sent",
   recall: "Recalls",
   helper: "Helper model",

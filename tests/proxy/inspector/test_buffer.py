@@ -85,7 +85,7 @@ def test_evicted_tasks_stay_listed_with_the_notes_that_replaced_them(start, upst
     buffer, seen = watched(gateway)
     sample.converse(gateway, upstream)
     name = seen(len(upstream.received) - 1)[0]
-    tasks = [task for task in buffer.outline(name).tasks if not task.phase]
+    tasks = [task for task in buffer.outline(name).tasks if not task.part]
     assert [task.objective for task in tasks] == list(sample.TASKS.values())
     assert (tasks[0].state, tasks[-1].state) == ("evicted", "active")
     notes = [change for change in buffer.changes(name).values() if change.folded]
