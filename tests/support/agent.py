@@ -99,6 +99,11 @@ class Agent:
             self.user(blocks)
         return self
 
+    def lose_cache(self):
+        """With another tool nothing is cached, so the next rewrite is free whatever the prices."""
+        self.tools = [*self.tools, f"tool_{len(self.tools)}"]
+        return self
+
     def work(self, steps, thinking="", lines=120):
         """Run this many commands. Gives their outputs."""
         outputs = []

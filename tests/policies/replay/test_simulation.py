@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from tests.support.gateway import EAGER
 from trimtab.policies.conversation import Item, Kind, Tools, estimate_tokens
 from trimtab.policies.mode import Mode
 from trimtab.policies.provider import Rules
@@ -147,8 +146,8 @@ def test_compression_halves_each_result_once_and_keeps_names(text):
 
 
 def test_the_gateway_saves_on_a_long_session_and_leaves_the_recording_alone():
-    messages = session(*[("ls", f"{at} {FILLER}") for at in range(80)])
+    messages = session(*[(f"ls {at}", f"{at} {FILLER}") for at in range(80)])
     direct = charges(Direct(), messages)
-    kept = charges(ThroughGateway(Mode(keep={"enabled": True} | EAGER["keep"])), messages)
+    kept = charges(ThroughGateway(Mode(keep={"enabled": True, "start_tokens": 0, "tokens": 6_000, "working_tokens": 0})), messages)
     assert sum(charge.cost for charge in kept) < 0.8 * sum(charge.cost for charge in direct)
     assert charges(Direct(), messages) == direct

@@ -18,12 +18,12 @@ QUESTION = "Which port does the staging database of the harbour service listen o
 def teach(agent):
     """Both facts are said late in a long answer, so that no record repeats them, and are then evicted."""
     for number, fact in enumerate((FACT, OTHER_FACT)):
-        do_task(agent, number, answer=f"{'All of this went well enough. ' * 12}\n{fact}")
-    for number in range(2, 20):
+        do_task(agent, number, answer=f"{'All of this went well enough. ' * 30}\n{fact}")
+    for number in range(2, 5):
         do_task(agent, number)
-        if FACT not in agent.upstream.last.text and OTHER_FACT not in agent.upstream.last.text:
-            return agent
-    return pytest.fail("nothing was evicted")
+    do_task(agent.lose_cache(), 5, steps=1)
+    assert FACT not in agent.upstream.last.text and OTHER_FACT not in agent.upstream.last.text
+    return agent
 
 
 def agent_of(gateway, upstream, dialect="chat", system="Be careful.", **headers):
