@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from tests.support import wire
 from tests.support.agent import BOUND, MODELS, Agent, output
-from tests.support.gateway import GatewayProcess
+from tests.support.gateway import EAGER_VARIABLES, GatewayProcess
 from tests.support.offline import Offline
 from tests.support.tasks import do_task
 from tests.support.upstream import Raw, Upstream
 from tests.support.wire import Say
 from trimtab.policies.conversation import Kind
 from trimtab.policies.markers import RECALL_TOOL, ref_of, refs_in, resolve
+from trimtab.policies.pipeline import SUMMARY_NOTE
 from trimtab.policies.recall.tool import Archive
 
 CAPTURES = Path(__file__).parents[4] / "shared" / "captures"
@@ -28,7 +29,7 @@ def planned(offline, upstream, dialect):
 
 
 def test_after_kill_9_the_same_history_goes_up_as_the_same_text_and_recall_still_works(upstream, tmp_path):
-    agent = Agent(GatewayProcess(upstream.url, tmp_path), upstream, "chat").user("Go.")
+    agent = Agent(GatewayProcess(upstream.url, tmp_path, **EAGER_VARIABLES), upstream, "chat").user("Go.")
     try:
         outputs = agent.work_until_rewritten()
         agent.send(Say(calls=[(RECALL_TOOL, {"query": "reading"})]), Say("Seen."))
@@ -36,7 +37,7 @@ def test_after_kill_9_the_same_history_goes_up_as_the_same_text_and_recall_still
         before = upstream.last
         agent.gateway.close()
 
-        agent.gateway = GatewayProcess(upstream.url, tmp_path)
+        agent.gateway = GatewayProcess(upstream.url, tmp_path, **EAGER_VARIABLES)
         agent.fork().send()
         assert upstream.last.raw == before.raw
         line = outputs[0].split("\n")[77].strip()
@@ -115,9 +116,10 @@ def test_a_message_that_moves_to_the_end_of_every_request_costs_no_rewrites(offl
             body = super().body(**fields)
             return body | {"messages": [*body["messages"], {"role": "user", "content": "Context: as before."}]}
 
-    gateway = offline()
-    Restless(gateway, upstream, "chat").user("Go.").work(40)
-    assert 1 <= len(gateway.rewrites) <= 3
+    steady, restless = offline(), offline()
+    Agent(steady, upstream, "chat").user("Begin.").work(20)
+    Restless(restless, upstream, "chat").user("Go.").work(20)
+    assert 1 <= len(restless.rewrites) <= len(steady.rewrites) + 1
     assert upstream.last.blocks[-1][1] == "Context: as before."
 
 
@@ -154,10 +156,12 @@ def test_history_held_by_the_provider_gets_only_lossless_passes(offline, upstrea
     assert set(sent.body) == set(body)
 
 
-def test_a_compaction_request_gets_the_whole_history(planned, upstream):
+def test_a_compaction_request_gets_the_cached_prompt(planned, upstream):
     outputs = planned.work_until_rewritten()
+    cached = upstream.last
     planned.user("You are performing a CONTEXT CHECKPOINT COMPACTION. Create a summary.").send()
-    assert outputs[0] in upstream.last.text
+    assert upstream.last.extends(cached) and outputs[0] not in upstream.last.text
+    assert upstream.last.blocks[-1][1].endswith(SUMMARY_NOTE)
 
 
 MOVES = st.lists(
@@ -187,7 +191,7 @@ def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, mo
             agent.send(
                 Say(f"Step {number}.", [("shell", {"command": f"run {number} " * size}) for size in sizes], thinking)
             )
-            agent.results(*(output(number, size) for size in sizes))
+            agent.results(*(output(10 * number + at, size) for at, size in enumerate(sizes)))
         elif move == "answer":
             agent.send(Say(f"Finished {number}.", thinking=thinking))
             agent.user(" ".join(f"subject{chr(97 + number % 26)}{letter}" for letter in "abcdefgh"))
@@ -205,14 +209,16 @@ def test_any_conversation_stays_valid_stable_and_recallable(tmp_path_factory, mo
     agent.gateway.close()
     upstream.close()
 
-    assert upstream.faults == upstream.dropped == []
+    # Only a rewrite in the middle of a turn may cost thinking.
+    mid_turn = any(flight.plan.outcome.rewrite and not flight.plan.conversation.new_turn for flight in calls)
+    assert upstream.faults == [] and (mid_turn or upstream.dropped == [])
     for (earlier, later), flight in zip(pairwise(upstream.received), calls[1:], strict=True):
         assert later.extends(earlier) or flight.plan.outcome.rewrite
     items, decision = calls[-1].plan.conversation.items, calls[-1].plan.outcome.decision
     reachable = {at for ref in refs_in(upstream.last.text) for at in resolve(items, ref)}
     for at, item in enumerate(items):
-        if item.kind in (Kind.RESULT, Kind.USER, Kind.ASSISTANT) and item.text not in upstream.last.text:
-            assert at in reachable
+        if item.kind is not Kind.REASONING and item.readable not in upstream.last.text:
+            assert at in reachable and item.kind is not Kind.USER
             assert (
                 Archive(items, decision).answer(RECALL_TOOL, json.dumps({"ref": ref_of(items, at, at + 1)}))
                 == item.text

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.agent import BOUND, Agent, output
+from tests.support.binding import loose
 from tests.support.upstream import Raw, error
 from tests.support.wire import Say, ToolCall
 from tests.support.wire.parts import named_event
@@ -20,11 +21,7 @@ def recall(**arguments):
 
 
 def first_result_ref(agent):
-    """Found as a model would find it: a marker's ref gives a listing, with a ref for each item."""
-    outer = refs_in(agent.upstream.last.text)[0]
-    agent.fork().send(Say(calls=[recall(ref=outer)]), Say("Listed."))
-    listing = results_in(agent.upstream.last)[-1]
-    return listing.partition('result (ref="')[2].partition('"')[0]
+    return refs_in(results_in(agent.upstream.last)[0])[0]
 
 
 def results_in(request):
@@ -228,24 +225,27 @@ def test_recall_returns_images(agent, upstream):
 
 def test_signed_thinking_stays_valid_across_a_rewrite_and_a_recall(gateway, upstream):
     agent = Agent(gateway, upstream, "messages", **BOUND["messages"] | {"model": "claude-mythos-5-1"})
-    outputs = agent.user("Go.").work(25, thinking="Hmm.")
-    assert outputs[0] in upstream.last.text, "the turn in progress must keep its thinking"
+    outputs = agent.user("Go.").work_until_rewritten(thinking="Hmm.")
+    assert upstream.dropped, "in the middle of a turn, the provider is asked to drop what no longer holds"
     agent.send(Say("Done.", thinking="So."))
 
     first = Say("Wait. ", [recall(query="reading")], "Missing.")
     agent.user("And now?").send(first, Say("", [("shell", {"command": "ls"})], "Found."), sdk=True, stream=True)
     assert outputs[0] not in upstream.received[-2].text
-    agent.results(output(0)).work(25, thinking="On.")
-    agent.send(Say("Done.", thinking="So."))
-    agent.user("More.").work(2, thinking="Again.")
+    continuation = upstream.last
+    agent.results("a.py").send(Say("Done.", thinking="So."))
 
-    assert [kind for kind, _, _ in upstream.last.blocks].count("thinking") == 1
-    assert sum(row.fail_opens for row in gateway.rows(55)) == 0
+    assert upstream.last.extends(continuation)
+    made_since = [at for at, (kind, _, _) in enumerate(upstream.last.blocks) if kind == "thinking"][-2:]
+    assert len(made_since) == 2 and not set(made_since).intersection(loose(upstream.last.blocks))
+    assert sum(row.fail_opens for row in gateway.rows(len(outputs) + 3)) == 0
+    upstream.dropped.clear()
 
 
-@pytest.mark.parametrize("calls", [[], [("shell", {})]], ids=["in a final answer", "in the step that carries a note"])
+@pytest.mark.parametrize("calls", [[], [("shell", {})]], ids=["in a final answer", "beside a call"])
 def test_reasoning_stays_paired_when_a_rewrite_removes_a_recall(gateway, upstream, calls):
     agent = Agent(gateway, upstream, "responses", output(0, 600)).user("Go.")
+    agent.work(1)
     agent.send(Say("Hm.", [recall(query="x")], "One."), Say("", calls, "Two.") if calls else Say("So.", [], "Two."))
     (agent.results("ok") if calls else agent.user("On.")).work(9)
     agent.fields["model"] = "gpt-5.4"  # a free moment, at which all that is removable goes

@@ -33,6 +33,8 @@ TASKS = {
     "export": "The nightly warehouse export writes duplicate rows whenever a worker restarts halfway through.",
     "session": "Shorten login sessions for administrators, and revoke their cookies after a password reset.",
 }
+# With no room for older results, a finished task can leave as soon as it is old.
+SETTINGS = {"mode": "aggressive", "keep": {"working_tokens": 0}}
 SYSTEM = "You are a careful coding agent.\n" + "Read a file before you change it, and run the tests after.\n" * 150
 
 
@@ -63,11 +65,13 @@ def recall(request):
 
 
 def converse(gateway, upstream, tasks=TASKS, reads=9, **fields):
-    """In mode aggressive this brings reductions, rewrites, evictions, one recall and one cache miss."""
+    """Under SETTINGS this brings reductions, rewrites, evictions, one recall and two cache misses."""
     agent = Agent(gateway, upstream, "chat", SYSTEM, **{"model": "gpt-5.4"} | fields)
     agent.headers |= {"x-trimtab-user": "sample", "x-trimtab-project": "shop"}
     for position, (topic, request) in enumerate(tasks.items()):
         agent.user(request)
+        if position == 5:
+            agent.lose_cache()
         run(agent, f"curl localhost:8000/api/{topic}", listing(topic))
         for number in range(reads):
             upstream.caches = (position, number) != (1, 4)
@@ -94,7 +98,7 @@ def photograph(file):
         del os.environ[name]
     upstream = Upstream()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        gateway = Gateway(upstream=upstream.url, state_dir=Path(folder), mode="aggressive")
+        gateway = Gateway(upstream=upstream.url, state_dir=Path(folder), **SETTINGS)
         converse(gateway, upstream)
         gateway.rows(len(upstream.received) - 1)
         page = launch(playwright).new_page(viewport={"width": 1240, "height": 924})

@@ -5,8 +5,10 @@ import sys
 import pytest
 
 from tests.proxy.inspector import sample
-from tests.support.agent import Agent
+from tests.support.agent import Agent, output
 from tests.support.gateway import eventually
+from tests.support.tasks import do_task
+from tests.support.wire import Say
 from trimtab.policies.conversation import Conversation, Item
 from trimtab.policies.decision import Decision
 from trimtab.proxy.inspector.buffer import TextBuffer, shortening
@@ -80,14 +82,59 @@ def test_it_stays_within_its_bound_and_keeps_no_request(gateway, upstream, lette
     assert change.before.tail.endswith("}\n]")
 
 
-def test_evicted_tasks_stay_listed_with_the_notes_that_replaced_them(start, upstream):
-    gateway = start(mode="aggressive")
+def test_evicted_tasks_stay_listed_with_the_records_that_replaced_them(start, upstream):
+    gateway = start(**sample.SETTINGS)
     buffer, seen = watched(gateway)
     sample.converse(gateway, upstream)
     name = seen(len(upstream.received) - 1)[0]
     tasks = [task for task in buffer.outline(name).tasks if not task.part]
     assert [task.objective for task in tasks] == list(sample.TASKS.values())
-    assert (tasks[0].state, tasks[-1].state) == ("evicted", "active")
-    notes = [change for change in buffer.changes(name).values() if change.folded]
-    assert any(sample.TASKS["invoice"] in note.before.head for note in notes)
-    assert all(note.after.head.partition("]")[0] in upstream.last.text for note in notes)
+    evicted = [task for task in tasks if task.state == "evicted"]
+    assert evicted and tasks[-1].state == "active"
+    omitted = [change for change in buffer.changes(name).values() if change.omitted]
+    for task in evicted:
+        [record] = [change for change in omitted if task.first <= change.first < task.end]
+        assert record.folded and task.objective in record.before.head
+    assert all(change.after.head in upstream.last.text for change in omitted)
+
+
+def test_a_task_of_several_turns_is_evicted_once_they_all_are(start, upstream):
+    gateway = start(mode="aggressive", keep={"working_tokens": 0, "patience": 1_000})
+    buffer, seen = watched(gateway)
+    agent = Agent(gateway, upstream, "chat")
+    for number, request in enumerate([None, "Go on.", None, None, None]):
+        do_task(agent, number, request, steps=2, lines=200, answer="All of this went well. " * 60)
+    do_task(agent.lose_cache(), 5, steps=1)
+    first = buffer.outline(seen(len(upstream.received))[0]).tasks[0]
+    assert (first.first, first.end, first.state) == (0, 12, "evicted")
+
+
+def test_a_result_and_a_call_that_are_masked_in_place_are_listed_with_their_notes(start, upstream, dialect):
+    gateway = start(keep={"working_tokens": 0})
+    buffer, seen = watched(gateway)
+    agent = Agent(gateway, upstream, dialect).user("Go.")
+    sample.run(agent, f"tee a.py <<END\n{output(0)}\nEND", "Written.")
+    outputs = agent.work_until_rewritten()
+    changes = sorted(buffer.changes(seen(len(outputs) + 1)[0]).values(), key=lambda change: change.first)
+    assert all(change.omitted and not change.folded for change in changes)
+    call, result, *_ = changes
+    assert call.label.startswith("Arguments of shell tee a.py") and "reading(0, 119)" in call.before.head
+    assert "[trimtab omitted the rest" in call.after.head and call.tokens_after < call.tokens_before
+    assert result.label.startswith("Result of shell measure") and result.before.head == outputs[0]
+    notes = [text for kind, text, _ in upstream.last.blocks if kind == "result" and "[trimtab omitted" in text]
+    assert [change.after.head for change in changes[1:]] == notes
+
+
+def test_steps_that_overflow_takes_away_are_listed_with_their_account(start, upstream):
+    gateway = start(max_context=4_000)
+    buffer, seen = watched(gateway)
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    for number in range(100):
+        agent.send(Say(f"Step {number} went well. " * 20, [("shell", {"command": f"measure {number}"})]))
+        agent.results(output(number, 20))
+        if "steps that came next" in upstream.last.text:
+            break
+    changes = buffer.changes(seen(len(upstream.received))[0]).values()
+    [record] = [change for change in changes if change.folded]
+    assert "- shell measure 2: ok" in record.after.head and record.after.head in upstream.last.text
+    assert all(change.first >= record.end for change in changes if change is not record)

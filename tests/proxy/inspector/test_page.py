@@ -73,7 +73,7 @@ def new_page(browser):
 @pytest.fixture(scope="module")
 def busy(tmp_path_factory):
     upstream = Upstream()
-    gateway = Gateway(upstream=upstream.url, state_dir=tmp_path_factory.mktemp("state"), mode="aggressive")
+    gateway = Gateway(upstream=upstream.url, state_dir=tmp_path_factory.mktemp("state"), **sample.SETTINGS)
     sample.converse(gateway, upstream)
     gateway.rows(len(upstream.received) - 1)
     yield gateway
@@ -146,7 +146,12 @@ def test_figures_and_symbols_are_the_ledgers(page, busy):
         assert count
         expect(page.locator(f".chart path.{kind}")).to_have_count(count)
     expect(page.get_by_role("region", name="Rewrites").locator("tbody tr")).to_have_count(totals.rewrites)
-    expect(page.get_by_role("region", name="Tasks").locator("tbody tr").first).to_contain_text("evicted")
+    expect(page.get_by_role("region", name="Tasks")).to_contain_text("evicted")
+    result = page.locator("details", has_text="Result of shell cat src/").first
+    expect(result.locator("summary")).to_contain_text("omitted")
+    result.locator("summary").click()
+    expect(result.get_by_role("region", name="Before")).to_contain_text("return scale(value, 40)")
+    expect(result.get_by_role("region", name="After")).to_contain_text("[trimtab omitted this result")
     page.get_by_role("link", name="Stability").click()
     expect(page.get_by_role("region", name="Cache misses")).to_contain_text(totals.latest_misses[0].cause[1:])
 
