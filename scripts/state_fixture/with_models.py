@@ -68,8 +68,10 @@ def evicted(gateway, upstream, dialect):
     """Its next request, what went upstream for that, and a line that each of its refs brings back."""
     agent = Agent(gateway, upstream, dialect)
     agent.headers |= {"x-trimtab-user": f"user of {dialect}"}
-    for number in range(9):
-        do_task(agent, number)
+    for number in range(8):
+        # A record has to be shorter than the notes and the answer that it replaces.
+        do_task(agent, number, answer=f"Its checks pass. {'That went well. ' * 60}")
+    do_task(agent.lose_cache(), 8, steps=1)
     ref = refs_in(upstream.last.text)[0]
     agent.user("Look again.").send(Say("One moment. ", [(RECALL_TOOL, {"ref": ref, "end_line": 5})]), Say("Found."))
     request = next_request(agent.user("Thanks."))

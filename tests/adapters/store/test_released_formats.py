@@ -101,11 +101,13 @@ def test_the_refs_that_a_model_has_seen_still_recall(stored, start, upstream, si
 
 
 def test_stored_verdicts_reach_the_records_of_a_later_eviction(stored, offline, silent_helper):
-    room_for_every_summary = {"eviction": {"record_tokens": 10_000}}
-    gateway, judged = offline(**with_models(silent_helper.url) | room_for_every_summary), stored["judged"]
+    # The notes of so few results would be no longer than a record.
+    evictions_alone = {"keep": {"enabled": False, "working_tokens": 0}}
+    gateway, judged = offline(**with_models(silent_helper.url) | evictions_alone), stored["judged"]
     gateway.now = stored["time"] + 10_000
     sent = gateway.send(judged["path"], judged["body"], judged["headers"])
-    assert sent.text.count(judged["objective"]) == sent.text.count(judged["summary"]) == judged["turns"]
+    objectives = [task.objective for task in gateway.outcome.tasks]
+    assert objectives.count(judged["objective"]) == sent.text.count(judged["summary"]) == judged["turns"]
 
 
 def test_stored_vectors_are_found_by_meaning_without_embedding_again(stored, embedder, silent_helper, start):
