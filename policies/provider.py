@@ -79,6 +79,10 @@ class Rules(Options):
     window: PositiveInt | None = None  # the most input tokens
     beta_windows: dict[str, PositiveInt] = Field(default_factory=dict)
 
+    def __hash__(self) -> int:
+        """Pydantic would hash every field, and a dict has no hash."""
+        return hash((self.dollars, self.read, self.write, self.output))
+
     def for_lifetime(self, asked: int | None) -> "Rules":
         longer = asked is not None and asked > (self.lifetime or 0)
         return self.model_copy(update={"lifetime": asked, "write": self.long_write}) if longer else self

@@ -43,24 +43,30 @@ def helper():
 def run_tasks(gateway, upstream, count=9, wait=True):
     agent = Agent(gateway, upstream, "chat", model="gpt-5.5")
     for number in range(count):
-        do_task(agent, number)
+        do_task(agent.lose_cache() if number == count - 1 else agent, number, steps=2)
         if wait:
             gateway.services.judge.jobs.join()
-    assert "[Record of those turns]" in upstream.last.text
+    assert "this turn's steps" in upstream.last.text
     return agent
 
 
 def with_helper(offline, helper, **options):
     settings = {"base_url": helper.url, "model": "gpt-5-nano", **options}
-    return offline(mode="aggressive", helper=settings, eviction={"batch_turns": 1})
+    # Evictions alone: the notes of so few results would be no longer than a record.
+    keep = {"enabled": False, "working_tokens": 0}
+    return offline(mode="aggressive", helper=settings, keep=keep, eviction={"batch_turns": 1})
+
+
+def objectives(agent):
+    return [task.objective for flight in agent.gateway.flights for task in flight.plan.outcome.tasks]
 
 
 def test_the_helpers_verdicts_and_summaries_reach_the_records_and_its_cost_the_ledger(offline, upstream, helper):
     helper.default = judged
     gateway = with_helper(offline, helper)
-    run_tasks(gateway, upstream)
+    agent = run_tasks(gateway, upstream)
 
-    assert "Asked: Handle part\nOutcome: It is all in order." in upstream.last.text
+    assert "Answer: It is all in order." in upstream.last.text and "Handle part" in objectives(agent)
     assert len(helper.received) == 8, "each ended turn is judged once"
     eventually(lambda: gateway.services.ledger.totals().helper_calls == 8)
     assert gateway.services.ledger.totals().helper.dollars > 0
@@ -79,21 +85,22 @@ def test_the_helpers_verdicts_and_summaries_reach_the_records_and_its_cost_the_l
 )
 def test_a_bad_answer_leaves_the_default_in_force(offline, upstream, helper, answer):
     helper.default = answer
-    run_tasks(with_helper(offline, helper), upstream)
-    assert "Asked: Please handle" in upstream.last.text and "Handle part" not in upstream.last.text
+    agent = run_tasks(with_helper(offline, helper), upstream)
+    assert "Answer: Part 0 is finished" in upstream.last.text and "Handle part" not in objectives(agent)
     assert len(helper.received) == 8
 
 
 def test_a_summary_with_an_invented_name_is_not_used(offline, upstream, helper):
     helper.default = lambda request: judged(request, summary="Fixed made_up.py in 3 places.")
-    run_tasks(with_helper(offline, helper), upstream)
-    assert "made_up.py" not in upstream.last.text and "Handle part" in upstream.last.text
+    agent = run_tasks(with_helper(offline, helper), upstream)
+    assert "made_up.py" not in upstream.last.text and "Handle part" in objectives(agent)
 
 
 def test_an_objective_that_is_about_another_turn_is_not_used(offline, upstream, helper):
     helper.default = lambda request: judged(request, objective="Repair rounding within invoice totals")
-    run_tasks(with_helper(offline, helper), upstream)
-    assert "Asked: Please handle" in upstream.last.text and "invoice" not in upstream.last.text
+    agent = run_tasks(with_helper(offline, helper), upstream)
+    assert all(objective.startswith("Please handle") for objective in objectives(agent))
+    assert "Answer: It is all in order." in upstream.last.text
 
 
 def test_no_request_waits_for_a_slow_helper(offline, upstream, helper):
