@@ -145,7 +145,8 @@ def test_a_steadied_clock_is_the_stabilizers_saving(gateway, upstream):
     for minute in range(4):
         agent.system = f"Current time: 10:0{minute}\nBe brief."
         agent.send(Say(calls=[("shell", {"command": "make"})]))
-        agent.results(output(minute) + "\n\x1b[32mpassed\x1b[0m" * 3)
+        log = "\n".join(f"built target {minute}.{line} of the shop in {line * line} ms" for line in range(120))
+        agent.results(log + "\n\x1b[32mpassed\x1b[0m" * 3)
     savings = gateway.rows(4)[-1].savings
     assert savings["stabilizer"] > 20 * savings["terminal"] > 0
 

@@ -10,7 +10,7 @@ import sqlalchemy as sql
 
 from tests.support import memory, wire
 from tests.support.agent import Agent
-from tests.support.gateway import GatewayProcess, eventually
+from tests.support.gateway import EAGER_VARIABLES, GatewayProcess, eventually
 from tests.support.upstream import UNTIL_HANG_UP, Raw
 from tests.support.wire import Say
 from trimtab.adapters.store.decisions import DecisionStore, decisions
@@ -71,7 +71,8 @@ def test_also_when_one_is_killed_with_a_rewrite_in_flight(start, replica, upstre
     steps = record(start(), upstream, "responses")
     rewrite = next(number for number, step in enumerate(steps) if b"[trimtab omitted" in step["sent"][0])
     survivor = replica("a")
-    with closing(GatewayProcess(upstream.url, tmp_path / "shared", TRIMTAB_DATABASE=database_url or "")) as victim:
+    variables = EAGER_VARIABLES | {"TRIMTAB_DATABASE": database_url or ""}
+    with closing(GatewayProcess(upstream.url, tmp_path / "shared", **variables)) as victim:
         for number, step in enumerate(steps[:rewrite]):
             repeat(step, [victim, survivor][number % 2], upstream)
         upstream.script.append(lambda request: victim.process.kill() or Raw([], before=UNTIL_HANG_UP))

@@ -148,6 +148,8 @@ def test_compression_halves_each_result_once_and_keeps_names(text):
 def test_the_gateway_saves_on_a_long_session_and_leaves_the_recording_alone():
     messages = session(*[(f"ls {at}", f"{at} {FILLER}") for at in range(80)])
     direct = charges(Direct(), messages)
-    kept = charges(ThroughGateway(Mode(keep={"enabled": True, "start_tokens": 0, "tokens": 6_000, "working_tokens": 0})), messages)
+    kept = charges(
+        ThroughGateway(Mode(keep={"enabled": True, "start_tokens": 0, "tokens": 6_000, "working_tokens": 0})), messages
+    )
     assert sum(charge.cost for charge in kept) < 0.8 * sum(charge.cost for charge in direct)
     assert charges(Direct(), messages) == direct

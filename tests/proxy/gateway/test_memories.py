@@ -1,8 +1,6 @@
 import base64
 import json
 
-import pytest
-
 from tests.support.agent import Agent
 from tests.support.tasks import do_task, request_for
 from tests.support.wire import Say
