@@ -132,7 +132,7 @@ def test_steps_that_overflow_takes_away_are_listed_with_their_account(start, ups
     for number in range(100):
         agent.send(Say(f"Step {number} went well. " * 20, [("shell", {"command": f"measure {number}"})]))
         agent.results(output(number, 20))
-        if "steps that came next" in upstream.last.text:
+        if "- shell measure" in upstream.last.text:
             break
     changes = buffer.changes(seen(len(upstream.received))[0]).values()
     [record] = [change for change in changes if change.folded]
