@@ -6,6 +6,7 @@ the settings and its row in the report. config/modes.toml turns it on, if it is 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import create_model
@@ -98,7 +99,10 @@ def reduce_output(
     usable = [each for each in PASSES if each.on_file_reads or purpose is not Purpose.READ]
     enabled = [each for each in usable if getattr(options, each.name).enabled]
     lossless = [each for each in enabled if not each.omits]
-    packed = _run(lossless, Draft(output.text, purpose, "", tool=output.call_name, earlier=earlier), options, count)
+    draft = partial(
+        Draft, output.text, purpose, tool=output.call_name, arguments=output.call_arguments, earlier=earlier
+    )
+    packed = _run(lossless, draft(""), options, count)
     if ref is None:
         return packed
     # What is small enough once it is repacked loses nothing.
@@ -106,7 +110,7 @@ def reduce_output(
     due = [each for each in enabled if not each.omits or size >= getattr(options, each.name).min_chars]
     if len(due) == len(lossless):
         return packed
-    cut = _run(due, Draft(output.text, purpose, ref, tool=output.call_name, earlier=earlier), options, count)
+    cut = _run(due, draft(ref), options, count)
     return cut if cut and (not packed or sum(cut.saved.values()) > sum(packed.saved.values())) else packed
 
 

@@ -40,6 +40,7 @@ class Draft:
     ref: str
     same_lines: bool = True  # whether line numbers in `text` are still those of the original
     tool: str = ""
+    arguments: str = ""
     earlier: "Earlier | None" = None  # what a pointer may point into
     sources: set[int] = field(default_factory=set)  # the items that pointers name
 

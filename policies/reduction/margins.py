@@ -10,6 +10,7 @@ from trimtab.policies.reduction.draft import Draft, LosslessOptions, chunks
 _MARGIN = re.compile(r" {0,5}([0-9]{1,6})[\t→]")
 _PADDED = re.compile(r"\n( {0,5}[0-9]{1,6})(?=[\t→])")
 _PADDED_WIDTH = 6
+_PRINTS_AS_IT_IS, _ADDS_NUMBERS = re.compile(r"\b(?:cat|head|tail|sed) "), re.compile(r"\bnl |\bcat +-\w*[nb]")
 # Claude Code's tools number lines unasked, and its edits quote text. Other agents may edit by line number.
 NUMBERING_TOOLS = ("Read", "Edit", "Write")
 _SPARSE_NOTE = "[trimtab: only some lines below have the number prefix. The rest are exactly as in the file]"
@@ -38,7 +39,7 @@ def split_margins(lines: list[str]) -> tuple[list[int | None], list[str]]:
 
 def thin_line_numbers(draft: Draft, options: SparseNumberOptions) -> str:
     """A line loses its whole margin or none of it: a tab that was left behind would pass for indentation."""
-    if draft.tool not in NUMBERING_TOOLS:
+    if draft.tool not in NUMBERING_TOOLS or '"file_path"' not in draft.arguments:
         return draft.text
     lines = draft.text.split("\n")
     numbers, texts = split_margins(lines)
@@ -58,6 +59,8 @@ def unpad_line_numbers(draft: Draft, options: LineNumberOptions) -> str:
     """Padding each number to six columns costs two tokens a line."""
     if "→" not in draft.text and "0\t" not in draft.text:
         return draft.text
+    if _PRINTS_AS_IT_IS.search(draft.arguments) and not _ADDS_NUMBERS.search(draft.arguments):
+        return draft.text  # the numbers are the file's own
     return "".join(map(_unpad, chunks(draft.text)))
 
 

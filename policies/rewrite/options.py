@@ -10,7 +10,7 @@ class KeepOptions(Options):
     start_tokens: NonNegativeInt = 40_000  # nothing is omitted from a shorter history
     steps: PositiveInt = 4  # the newest steps always stay
     tokens: NonNegativeInt = 20_000  # and so do at least this many of the newest tokens
-    working_tokens: NonNegativeInt = 12_000  # for older results that the work still draws on
+    working_tokens: NonNegativeInt = 8_000  # for older results that the work still draws on
     patience: PositiveFloat = 0.6  # the rent paid must reach this multiple of the price
     least_saving: PositiveInt = 2_000
 

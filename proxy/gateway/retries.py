@@ -26,6 +26,8 @@ REFUSALS = (400, 404, 413, 422)
 TEMPLATE_FAILURE = 500
 NOT_SENT = 499  # no status of an upstream's, so nothing is tried after it
 SHRINK_AFTER_OVERFLOW = 0.75
+# Not every upstream names what it does not know, and these are worth a try before all edits are given up.
+SUSPECTS = (Feature.LIFETIME, Feature.DROP_THINKING)
 # An error that names nothing may have had another cause, so it takes this many in a row to give a feature up.
 UNNAMED_REFUSALS = 3
 
@@ -41,7 +43,7 @@ class Answer:
 class Sender:
     def __init__(self, services: Services, planner: Planner, upstream: UpstreamClient) -> None:
         self._services, self._planner, self._upstream = services, planner, upstream
-        self._suspicions: LRUCache[str, int] = LRUCache(1024)  # by endpoint; only the event loop uses it
+        self._suspicions: LRUCache[tuple[str, Feature], int] = LRUCache(1024)  # only the event loop uses it
 
     async def send(self, flight: Flight, attempt: Attempt) -> httpx2.Response:
         """The response that the client should get, or go on with. `flight.plan` says what was sent for it."""
@@ -52,8 +54,9 @@ class Sender:
             if following is None:
                 break
             refused, attempt = answer, following
-        if answer.response.is_success and attempt.plan and Feature.DROP_THINKING in attempt.plan.features:
-            self._suspicions.pop(attempt.plan.parsed.endpoint, None)
+        if answer.response.is_success and attempt.plan:
+            for feature in attempt.plan.features:
+                self._suspicions.pop((attempt.plan.parsed.endpoint, feature), None)
         if answer.response.is_success and flight.parsed:
             self._services.accepted_tokens.add(flight.parsed.caller)
         return await self._conclude(flight, answer, refused) if refused else answer.response
@@ -140,7 +143,7 @@ class Sender:
         match last.reason:
             case Reason.PLANNED if taken:
                 # Only now is it sure that the fault was not the client's own.
-                for feature in flight.refused - self._unproven(flight.dialect, plan, refused):
+                for feature in self._proven(flight, plan, refused):
                     await asyncio.to_thread(self._services.observations.note_refusal, plan.parsed.endpoint, feature)
             case Reason.ORIGINAL if taken and last.plan:
                 await self._store(flight, plan, paused(plan.outcome.decision, last.plan.outcome.outbound), plan.stored)
@@ -154,11 +157,16 @@ class Sender:
                 return refused.response
         return answer.response
 
-    def _unproven(self, dialect: Dialect, plan: Plan, refused: Answer) -> set[Feature]:
-        if dialect.blamed_feature(refused.error, plan.features):
-            return set()
-        count = self._suspicions[plan.parsed.endpoint] = self._suspicions.get(plan.parsed.endpoint, 0) + 1
-        return {Feature.DROP_THINKING} if count < UNNAMED_REFUSALS else set()
+    def _proven(self, flight: Flight, plan: Plan, refused: Answer) -> set[Feature]:
+        """Of the features that were left out on the way to an accepted request, those to give up."""
+        proven = set(flight.refused)
+        named = flight.dialect.blamed_feature(refused.error, plan.features)
+        for feature in [one for one in SUSPECTS if one in proven and one is not named]:
+            key = plan.parsed.endpoint, feature
+            self._suspicions[key] = self._suspicions.get(key, 0) + 1
+            if self._suspicions[key] < UNNAMED_REFUSALS:
+                proven.remove(feature)
+        return proven
 
     async def _store(self, flight: Flight, plan: Plan, decision: Decision, over: StoredDecision | None) -> None:
         with flight.fail_open("store", StoreError):
@@ -170,8 +178,7 @@ def _suspected_feature(dialect: Dialect, plan: Plan, answer: Answer) -> Feature 
     if dialect.blames_thinking(answer.error) or dialect.is_overflow(answer.error):
         return None
     added = plan.features - plan.inputs.refused
-    # Not every upstream names what it does not know, and these are worth a try before all edits are given up.
-    suspects = (Feature.LIFETIME, Feature.DROP_THINKING) if answer.status in REFUSALS else ()
+    suspects = SUSPECTS if answer.status in REFUSALS else ()
     unnamed = next((feature for feature in suspects if feature in added), None)
     return dialect.blamed_feature(answer.error, added) or unnamed
 

@@ -41,3 +41,11 @@ def test_a_file_read_leaves_the_command_result_of_a_script_and_keeps_its_own_esc
     script = 'text(await tools.exec_command({cmd: "cat a.json"}))'
     assert re.search(f"```\n{re.escape(file)}\n```", read(f"Script completed\nOutput:\n{printed}", "exec", script))
     assert read(printed) == printed
+
+
+@pytest.mark.parametrize(
+    ("margin", "tool", "arguments"),
+    [("{:6}\t", "shell", '{"command": "cat listing.out"}'), ("{}\t", "Read", '{"table": "orders"}')],
+)
+def test_numbers_that_are_the_files_own_stay(margin, tool, arguments):
+    assert read(numbered(LINES, margin), tool, arguments) == numbered(LINES, margin)

@@ -37,7 +37,7 @@ def asks_long(request):
 
 
 def pause_until_long(agent, clock, seconds=600):
-    for _ in range(12):
+    for _ in range(20):
         agent.upstream._prefixes.clear()
         clock.now += seconds
         agent.work(1, lines=5)
