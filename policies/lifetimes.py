@@ -12,7 +12,7 @@ from trimtab.policies.worksheet import Inputs
 
 # The longer lifetime is a bet, and is lost if no pause follows. So its premium may be only this share of what the
 # conversation has cost, unless the caller is nearly sure to pause again.
-MOST_AT_STAKE = 0.08
+MOST_AT_STAKE = 0.06
 NEARLY_SURE = 0.8
 REWRITTEN = 0.75  # about what is left of a prompt that is rewritten at a cold cache
 
