@@ -73,9 +73,10 @@ OPENCLAW_CUSTOM = """mine: {
 
 # The agents compact at a size that the shortened prompt stays below, so only the usage that they are told can cause it.
 COMPACTS_AT = 77_000
+# At list prices no rewrite would earn its price in the few steps before the compaction, so cached tokens are dear.
 SMALL_WINDOW = """\
-models."claude-opus-5-6".window = 112_000
-models."gpt-6.3-astra".window = 112_000
+models."claude-opus-5-6" = { window = 112_000, read = 0.5 }
+models."gpt-6.3-astra" = { window = 112_000, read = 0.5 }
 """
 CODEX_COMPACTS = f'model = "gpt-6.3-astra"\nmodel_auto_compact_token_limit = {COMPACTS_AT}\n'
 CLAUDE_COMPACTS = {"ANTHROPIC_MODEL": "claude-opus-5-6", "CLAUDE_CODE_AUTO_COMPACT_WINDOW": str(COMPACTS_AT + 33_000)}
