@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 import httpx2
 import msgspec
 
+from trimtab.adapters.models import IMPORTING
+
 QUERY_SECONDS = 3
 BATCH_SECONDS = 60
 
@@ -26,9 +28,10 @@ class LocalEmbedder:
     """Threads share the model without a lock: once it is built, they only read it."""
 
     def __init__(self, model: str) -> None:
-        import torch
-        from sentence_transformers import SentenceTransformer
-        from transformers.utils.logging import disable_progress_bar
+        with IMPORTING:
+            import torch
+            from sentence_transformers import SentenceTransformer
+            from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
         # The other cores belong to the requests.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from threading import Lock
 
+from trimtab.adapters.models import IMPORTING
 from trimtab.policies.prose import ProseOptions, TokenScorer, compress_prose, is_long_prose
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ def load_prose_compressor(options: ProseOptions) -> Callable[[str], str | None]:
 
 
 def _load(options: ProseOptions) -> TokenScorer:
-    from trimtab.adapters.models.scorers import Llmlingua2, SelfInformation
+    with IMPORTING:
+        from trimtab.adapters.models.scorers import Llmlingua2, SelfInformation
 
     if options.method == "llmlingua2":
         return Llmlingua2(options.llmlingua2_model)

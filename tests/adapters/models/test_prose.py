@@ -66,3 +66,24 @@ def test_making_a_compressor_imports_no_model_library():
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+LOADS_BOTH = """
+import sys, threading, time
+from trimtab.adapters.models.embedding import LocalEmbedder
+from trimtab.adapters.models.prose import load_prose_compressor
+from trimtab.policies.memory.options import MemoryOptions
+from trimtab.policies.prose import ProseOptions
+
+embedder = threading.Thread(target=LocalEmbedder, args=[MemoryOptions().embedding_model])
+embedder.start()
+while "transformers" not in sys.modules:
+    time.sleep(0.001)
+assert load_prose_compressor(ProseOptions())(sys.stdin.read())
+embedder.join()
+"""
+
+
+@needs_ml
+def test_the_model_loads_while_the_embedder_is_importing_the_same_library():
+    subprocess.run([sys.executable, "-c", LOADS_BOTH], input=article(6), text=True, check=True, timeout=300)
