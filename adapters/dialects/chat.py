@@ -224,9 +224,11 @@ class ChatReply(Reply):
             if chunk.get("usage") and not self._shows_usage:
                 return b""
             return self._hold(chunk, event.raw) if self.filter and (self.ended or self.altered) else event.raw
+        if finishes := any(choice.get("finish_reason") for choice in choices):
+            self.finishes += 1
         if not self.filter:
             calling = any((choice.get("delta") or {}).get("tool_calls") for choice in choices)
-            self.ended = (self.ended and not calling) or any(choice.get("finish_reason") for choice in choices)
+            self.ended = (self.ended and not calling) or finishes
             return event.raw
         return self._feed_choice(event, chunk, choices[0], self.filter)
 

@@ -63,6 +63,7 @@ class Reply(ABC):
         self.usage = None
         self.ended = False  # the upstream said that this round is over, well or badly
         self.complete = False  # and the model was not cut short, so it can be asked to go on
+        self.finishes = 0  # counted only where a stream may go on after one
 
     @abstractmethod
     def feed(self, event: Event) -> bytes:

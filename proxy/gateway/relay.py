@@ -30,7 +30,7 @@ async def relay_round(
 ) -> Reply:
     """All but the hidden calls, and the end of the reply where one of those may continue it.
 
-    `ended` is awaited once the model has finished, before the client hears of that.
+    `ended` is awaited whenever the model is said to have finished, before the client hears of that.
     """
     if flight.reply is None:
         flight.status, flight.reply = response.status_code, flight.dialect.reply(flight.options.get, calls)
@@ -87,14 +87,15 @@ async def pass_through(request: Request, target: Target, upstream: UpstreamClien
 async def _stream(
     response: httpx2.Response, reply: Reply, client: Client, overheard: Overheard | None, ended: Ended
 ) -> None:
-    decoder, told = Decoder(), False
+    decoder, told = Decoder(), None
     try:
         async for chunk in response.aiter_bytes():
             events = decoder.feed(chunk)
             data = b"".join(map(reply.feed, events))
-            if overheard and not told:
+            if overheard:
                 overheard.events += events
-                if told := reply.ended:
+                if reply.ended and told != reply.finishes:
+                    told = reply.finishes
                     await ended()
             # A long call that is being held back must not look like silence.
             await client.write(reply.keepalive() if not data and client.has_waited_long else data)

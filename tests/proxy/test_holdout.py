@@ -1,11 +1,12 @@
 import json
+import threading
 
 import httpx2
 import pytest
 
 from tests.support.agent import BOUND, Agent, output
 from tests.support.upstream import Raw, error
-from tests.support.wire import Say
+from tests.support.wire import PATHS, Say
 from trimtab.adapters.store.database import StoreError
 
 CALL = Say(calls=[("shell", {"command": "make"})])
@@ -171,3 +172,31 @@ def test_a_compaction_adds_no_message_of_the_users(start, upstream):
     del agent.history[1:]
     agent.user("Another language model started to solve this problem and produced a summary.").send()
     assert [(row.user_messages, row.compactions) for row in agent.gateway.rows(3)] == [(1, 0), (0, 1), (0, 0)]
+
+
+def finishing_after_each_call(calls, between):
+    def chunk(delta, finish=None):
+        return f"data: {json.dumps({'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}]})}\n\n".encode()
+
+    first, second = (chunk({"tool_calls": [call | {"index": at}]}, "tool_calls") for at, call in enumerate(calls))
+    return Raw([first, between, second, b"data: [DONE]\n\n"])
+
+
+def test_a_first_reply_is_known_whole_behind_a_bridge_that_finishes_after_each_call(start, upstream):
+    gateway, runs = start(holdout=0.5), []
+    for number in range(4):
+        function = {"name": "shell", "arguments": "{}"}
+        calls = [{"id": f"call_{number}{part}", "type": "function", "function": function} for part in "ab"]
+        upstream.script.append(finishing_after_each_call(calls, heard := threading.Event()))
+        run = Agent(gateway, upstream, "chat").user("Go.")
+        with gateway.http.stream("POST", PATHS["chat"], json=run.body(stream=True), headers=run.headers) as response:
+            for _ in response.iter_bytes():
+                heard.set()
+        run.history.append({"role": "assistant", "content": None, "tool_calls": calls})
+        run.pending = [call["id"] for call in calls]
+        runs.append(run.results("one", "two"))
+    for run in runs:
+        run.send()
+
+    found = [(row.conversation, row.unit) for row in gateway.rows(8)]
+    assert len(set(found)) == 4 and found[4:] == found[:4]
