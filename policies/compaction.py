@@ -31,15 +31,17 @@ class Habit:
     largest_window: int  # what it assumes of a model that it does not know
     thresholds: Callable[[int], tuple[int, int]]  # for a window: at a user's message, and in the middle of a turn
 
+    def thresholds_for(self, rules: Rules) -> tuple[int, int]:
+        return self.thresholds(min(rules.window or self.largest_window, self.largest_window))
 
-HABITS = (
-    Habit(
-        re.compile(r"You are Claude Code|Claude Agent SDK"),
-        1_000_000,
-        lambda window: (min(window, 400_000) - 33_000, min(window - 33_000, 800_000)),
-    ),
-    Habit(re.compile(r"You are Codex|in the Codex CLI"), 272_000, lambda window: (window * 9 // 10,) * 2),
+
+CLAUDE_CODE = Habit(
+    re.compile(r"You are Claude Code|Claude Agent SDK"),
+    1_000_000,
+    lambda window: (min(window, 400_000) - 33_000, min(window - 33_000, 800_000)),
 )
+CODEX = Habit(re.compile(r"You are Codex|in the Codex CLI"), 272_000, lambda window: (window * 9 // 10,) * 2)
+HABITS = (CLAUDE_CODE, CODEX)
 
 
 def size_to_tell(conversation: Conversation, decision: Decision, rules: Rules, sent: int, reported: int) -> int:
@@ -68,9 +70,8 @@ def room_before_compaction(
     """
     if (habit := _habit_of(conversation)) is None:
         return None
-    at_message, in_turn = habit.thresholds(min(rules.window or habit.largest_window, habit.largest_window))
     copy, earliest = conversation.tokens * scale, _turning_point(conversation, decision, rules, scale)
-    for threshold in (at_message, in_turn):
+    for threshold in habit.thresholds_for(rules):
         due = max(threshold, earliest)
         due = min(due, FULL_SHARE * rules.window) if rules.window else due
         if copy < due + OVERDUE:
@@ -82,7 +83,7 @@ def habitual_threshold(conversation: Conversation, rules: Rules) -> int | None:
     """The size at which a known agent would compact before this request."""
     if (habit := _habit_of(conversation)) is None:
         return None
-    at_message, in_turn = habit.thresholds(min(rules.window or habit.largest_window, habit.largest_window))
+    at_message, in_turn = habit.thresholds_for(rules)
     return at_message if conversation.new_turn else in_turn
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from trimtab.policies.compaction import CLAUDE_CODE, CODEX
 from trimtab.policies.conversation import Conversation, Item, Kind
 from trimtab.policies.redaction import redact
 from trimtab.proxy.printable import printable
@@ -18,8 +19,8 @@ _RUNTIME_LINE = re.compile(r"^Runtime: [^\n]{0,600}?\bsessionId=([\w.:-]{1,100})
 _OPENING_CHARACTERS = 200
 # By its user agent, or by how its system prompt opens.
 _AGENTS = {
-    "claude-code": re.compile(r"^claude-cli/|You are Claude Code|Claude Agent SDK"),
-    "codex": re.compile(r"^codex[_-]|You are Codex|in the Codex CLI"),
+    "claude-code": re.compile(f"^claude-cli/|{CLAUDE_CODE.introduction.pattern}"),
+    "codex": re.compile(f"^codex[_-]|{CODEX.introduction.pattern}"),
     "openclaw": re.compile(r"^[Oo]pen[Cc]law|running inside OpenClaw"),
 }
 

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 
 from trimtab.policies.accounts.activity import Activity
 from trimtab.policies.accounts.charges import Charges, charges, long_share
+from trimtab.policies.accounts.rethinking import lost_thinking, rethinking
 from trimtab.policies.accounts.served import Served
 from trimtab.policies.accounts.tab import Tab
 from trimtab.policies.accounts.uncut import Uncut
-from trimtab.policies.authors import turn_starts
-from trimtab.policies.conversation import Kind
-from trimtab.policies.decision import Cause
-from trimtab.policies.thinking import RETHINKING_TOKENS
 
 # What an agent keeps when it compacts. Files that it then reads again are left out, which understates a saving.
 SUMMARY_TOKENS = 3_000
@@ -35,7 +32,8 @@ def baseline(served: Served, copy: Uncut, activity: Activity, threshold: float, 
     """`copy` is the client's prompt. At `threshold` the agent compacts, and no prompt is longer than `window`."""
     tab, output = served.earlier or Tab(), float(served.rounds[-1].output)
     skipped = activity.only_refetches and served.before is not None
-    rethought = min(_lost_thinking(served, tab) * served.scale, RETHINKING_TOKENS, output)
+    lost = lost_thinking(served.conversation, served.decision, tab.thought_end)
+    rethought = min(rethinking(lost, served.scale), output)
     owed = tab.owed + rethought + tab.output * skipped
     output, owed = max(output - owed, 0), max(owed - output, 0)
     last_size = tab.prompt + tab.gap - tab.absent
@@ -76,17 +74,3 @@ def charge(served: Served, prompt: float, cached: float, held: float, output: fl
     trailing = served.conversation.trailing_tokens * served.scale if usage.written is None and held else 0
     written = max(held + trailing - cached, 0) if priced_apart else 0
     return charges(prices, prompt, cached, written, output / usage.readings, share).times(usage.readings)
-
-
-def thought_end(served: Served) -> int:
-    return max((at + 1 for at, edit in served.decision.edits.items() if edit.cause is Cause.THINKING), default=0)
-
-
-def _lost_thinking(served: Served, tab: Tab) -> int:
-    """Of the turn in progress, if this request is the first without its latest thinking."""
-    conversation, edits = served.conversation, served.decision.edits
-    latest = edits.get(conversation.reasoning_end - 1)
-    if latest is None or latest.cause is not Cause.THINKING or conversation.new_turn:
-        return 0
-    first = max(max(turn_starts(conversation.items), default=0), tab.thought_end)
-    return sum(item.tokens for item in conversation.items[first:] if item.kind is Kind.REASONING)

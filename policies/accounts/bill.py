@@ -9,11 +9,12 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from trimtab.policies.accounts.activity import Activity, omits
-from trimtab.policies.accounts.baseline import Baseline, baseline, charge, thought_end
+from trimtab.policies.accounts.baseline import Baseline, baseline, charge
 from trimtab.policies.accounts.causes import OWN_COMPACTION, REFETCH, saved_by_passes, share_out
 from trimtab.policies.accounts.charges import Charges, charges_of
 from trimtab.policies.accounts.misses import Missed, expected_read, missed
 from trimtab.policies.accounts.restating import restate
+from trimtab.policies.accounts.rethinking import thought_end
 from trimtab.policies.accounts.served import Served
 from trimtab.policies.accounts.tab import Tab
 from trimtab.policies.accounts.uncut import Uncut, uncut
@@ -120,7 +121,7 @@ def open_tab(served: Served) -> Tab:
         edited=served.edited or bool(conversation.continues and earlier.edited),
         longer=bool(served.outcome.outbound.lifetime),
         omitted_end=max((at + 1 for at, edit in served.decision.edits.items() if omits(edit)), default=0),
-        thought_end=thought_end(served),
+        thought_end=thought_end(served.decision),
         absent=earlier.absent,
         summarised=earlier.summarised,
         owed=earlier.owed,

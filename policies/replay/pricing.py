@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trimtab.policies.accounts.charges import Charges, charges
+from trimtab.policies.accounts.rethinking import rethinking
 from trimtab.policies.provider import Rules
 from trimtab.policies.replay.calibration import Calibration
 from trimtab.policies.replay.strategies import Sent
@@ -41,9 +42,10 @@ class Billing:
 
     def charge(self, sent: Sent, cached: float) -> Charge:
         rules, scale = self.rules, self.calibration.scale
-        paid = self._charges(sent, sent.tokens, cached, self.output + sent.rethinking * scale)
+        again = rethinking(sent.lost_thinking, scale)
+        paid = self._charges(sent, sent.tokens, cached, self.output + again)
         whole = paid.output * rules.output
-        reply = whole * self.output / (self.output + sent.rethinking * scale) if sent.rethinking else whole
+        reply = whole * self.output / (self.output + again) if again else whole
         cost = paid.cost(rules) - reply
         if own := sent.own_call:
             cost += charges(rules, own.tokens * scale, own.cached * scale, 0, own.output).cost(rules)

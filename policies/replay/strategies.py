@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from trimtab.policies.authors import turn_starts
+from trimtab.policies.accounts.rethinking import lost_thinking, thought_end
 from trimtab.policies.cache import HEAD, direct_hit
 from trimtab.policies.conversation import Conversation, Item, Kind, estimate_tokens
 from trimtab.policies.decision import Cause, Decision, Edit
@@ -19,7 +19,6 @@ from trimtab.policies.provider import Rules
 from trimtab.policies.reduction import Repacked
 from trimtab.policies.steps import split_steps
 from trimtab.policies.terms import excerpt, terms_of
-from trimtab.policies.thinking import RETHINKING_TOKENS
 from trimtab.policies.worksheet import Inputs
 
 MASK = Edit(Cause.KEEP_LAST, "[old tool result removed]", 10, omits=True)
@@ -54,7 +53,7 @@ class Sent(NamedTuple):
     tokens: int
     cached: float  # by the cache's rules
     change: int | None = None  # where the strategy has changed what it sent before
-    rethinking: int = 0  # output with which the model makes up for thinking that it has lost
+    lost_thinking: int = 0  # of the turn in progress
     own_call: OwnCall | None = None
 
 
@@ -77,15 +76,9 @@ class ThroughGateway:
             return sent._replace(change=max(rewrite.start, 0)) if rewrite else sent
         if rewrite or decision.recall != previous.recall:
             change = rewrite.start if rewrite and decision.recall == previous.recall else HEAD
-            return sent._replace(change=change, rethinking=_rethinking(conversation.items, previous, decision))
+            lost = lost_thinking(conversation, decision, thought_end(previous))
+            return sent._replace(change=change, lost_thinking=lost)
         return sent
-
-
-def _rethinking(items: Sequence[Item], previous: Decision, decision: Decision) -> int:
-    """A model that loses the thinking of its open turn thinks again."""
-    turn = range(max(turn_starts(items), default=0), len(items))
-    lost = (at for at in turn if items[at].kind is Kind.REASONING and at in decision.edits and at not in previous.edits)
-    return min(sum(items[at].tokens for at in lost), RETHINKING_TOKENS)
 
 
 class Direct:
