@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.adapters import owners
+from trimtab.adapters.agents.base import KEY_PLACEHOLDER
 from trimtab.adapters.store.database import Database, StoreError
 from trimtab.adapters.store.keys import KEY, PREFIX, AccessKey, Keys, hash_of
 from trimtab.proxy.credentials import CREDENTIAL_HEADERS
@@ -171,6 +172,7 @@ class Admission:
             raise RefusedError(403, f"a monitor key reads {METRICS_PATH} and nothing else")
         if scope["path"] == METRICS_PATH and not key.monitor:
             raise RefusedError(403, "the metrics cover all tenants, and need a key from `trimtab keys add --monitor`")
+        carrying += [header for header in scope["headers"] if header[1].endswith(KEY_PLACEHOLDER.encode())]
         return {
             **scope,
             "tenant": key.name,

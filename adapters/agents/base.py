@@ -15,6 +15,7 @@ from trimtab.adapters.nested import Config
 OPENAI, ANTHROPIC = DIALECTS["chat"].default_upstream, DIALECTS["messages"].default_upstream
 
 KEY_HEADER = "X-Trimtab-Key"
+KEY_PLACEHOLDER = "see-x-trimtab-key"  # as an API key, it stands for the access key in that header
 
 Api = Literal["chat", "responses", "messages"]
 

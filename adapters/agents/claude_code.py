@@ -4,7 +4,11 @@ Its settings files can set its environment, and win over the shell's.
 """
 
 import json
+import os
+import re
 import shlex
+import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +18,7 @@ from trimtab.adapters import files
 from trimtab.adapters.agents.base import (
     ANTHROPIC,
     KEY_HEADER,
+    KEY_PLACEHOLDER,
     Agent,
     Enrolment,
     Invocation,
@@ -35,7 +40,11 @@ BASE_URL = "ANTHROPIC_BASE_URL"
 HEADERS, API_KEY, TOKEN = "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
 # Settings cannot refer to a variable, but these two name a shell command whose output is used.
 HEADERS_HELPER, KEY_HELPER = "customHeadersHelper", "apiKeyHelper"
-CLOUD_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+MASKED_KEY = "TRIMTAB_MASKED_KEY"
+# A variable that sends its requests to a cloud provider, whatever the base URL. Both Python and grep read this.
+CLOUD_SWITCH = (
+    "CLAUDE_CODE_USE_(BEDROCK|MANTLE|VERTEX|FOUNDRY|ANTHROPIC_AWS|ANTHROPIC_GOOGLE_CLOUD)= *(1|true|yes|on) *"
+)
 MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
 MANAGED_FILE = Path(MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")) / "managed-settings.json"
 
@@ -69,9 +78,9 @@ class ClaudeCode(Agent):
 
     def provider(self, config: Config) -> Provider:
         variables = {**self.environ, **table_at(config, "env")}
-        for switch in CLOUD_SWITCHES:
-            if str(variables.get(switch)).lower() in ("1", "true", "yes", "on"):
-                raise ConfigError(f"{switch} is set, and trimtab carries only Claude Code's Messages API traffic")
+        for name, value in variables.items():
+            if re.fullmatch(CLOUD_SWITCH, f"{name}={value}", re.IGNORECASE):
+                raise ConfigError(f"{name} is set, and trimtab carries only Claude Code's Messages API traffic")
         base_url, key = text_at(variables, BASE_URL), text_at(variables, API_KEY)
         credentials = bearer(text_at(variables, TOKEN)) or ({"x-api-key": key} if key else {})
         model = text_at(variables, "ANTHROPIC_DEFAULT_HAIKU_MODEL") or text_at(variables, "ANTHROPIC_MODEL")
@@ -90,9 +99,10 @@ class ClaudeCode(Agent):
             )
         helpers = {HEADERS_HELPER: _headers_command(enrolment)}
         if enrolment.lent:
-            helpers[KEY_HELPER] = f"{_project_test(url)} && {_key_command(enrolment)}"
+            # Claude Code runs this one without a project's variables, so it cannot tell where a key would go.
+            helpers[KEY_HELPER] = f"echo {KEY_PLACEHOLDER}"
         # If something else gives Claude Code another address, the access key stays here.
-        only_there = f'[ "${BASE_URL}" = {shlex.quote(url)} ] && '
+        only_there = f'[ "${BASE_URL}" = {shlex.quote(url)} ] && ! env | grep -qixE {shlex.quote(CLOUD_SWITCH)} && '
         values: dict[KeyPath, Any] = {(name,): only_there + command for name, command in helpers.items()}
         return Changes({("env", BASE_URL): url} | values)
 
@@ -100,8 +110,8 @@ class ClaudeCode(Agent):
         given, others = take_option(arguments, "--settings")
         own = self._given_settings(given[-1]) if given else {}
         sources = ["user,project,local", *take_option(arguments, "--setting-sources")[0]][-1].split(",")
-        places = {"user": self.config_file, **_project_files()}
-        layers = [ConfigFile.read(file, self.syntax).load() for source, file in places.items() if source in sources]
+        places = [("user", self.config_file), *_project_files()]
+        layers = [ConfigFile.read(file, self.syntax).load() for source, file in places if source in sources]
         config = merged(*layers, own)
 
         def redirected(url: str, scratch: Path, enrolment: Enrolment | None) -> Invocation:
@@ -114,7 +124,7 @@ class ClaudeCode(Agent):
         return Launch(self.provider(config), redirected)
 
     def problems(self, original: Config, url: str, upstream: str | None) -> Iterator[Problem]:
-        for file in (*_project_files().values(), MANAGED_FILE):
+        for _, file in (*_project_files(), ("managed", MANAGED_FILE)):
             if text_at(ConfigFile.read(file, self.syntax).load(), "env", BASE_URL) not in (None, url):
                 yield Problem(f"{file} sets {BASE_URL} too, and wins", f"remove {BASE_URL} from that file")
         shell = self.environ.get(BASE_URL, "").rstrip("/")
@@ -137,9 +147,9 @@ class ClaudeCode(Agent):
             }
         lines = with_header_lines(text_at({**self.environ, **filed}, HEADERS), enrolment.headers)
         if TOKEN in filed or KEY_HELPER in config:
-            settings[KEY_HELPER] = _key_command(enrolment)
+            settings[KEY_HELPER] = f'printf %s "${MASKED_KEY}"'
         # As a token, since Claude Code asks its user about a new API key, and then stores the end of it.
-        return settings | {"env": {HEADERS: lines}}, {API_KEY: "", TOKEN: key}
+        return settings | {"env": {HEADERS: lines}}, {API_KEY: "", TOKEN: key, MASKED_KEY: key}
 
     def _given_settings(self, value: str) -> Config:
         if value.lstrip().startswith("{"):
@@ -150,24 +160,25 @@ class ClaudeCode(Agent):
         return document.load()
 
 
-def _key_command(enrolment: Enrolment) -> str:
-    """printf is built into the shell, so the key is in no process's arguments."""
-    return f'printf %s "${enrolment.key_variable}"'
-
-
-def _project_test(url: str) -> str:
-    """Fails in a project that sets another address. Claude Code runs the key's helper without a project's variables."""
-    mentions = f"""grep -hs '"{BASE_URL}"' .claude/settings.json .claude/settings.local.json"""
-    return f"! {mentions} | grep -qvF {shlex.quote(json.dumps(url))}"
-
-
 def _headers_command(enrolment: Enrolment) -> str:
+    """printf is built into the shell, so the key is in no process's arguments."""
     template = json.dumps(
         {name: value.replace("%", "%%") for name, value in enrolment.headers.items()} | {KEY_HEADER: "%s"}
     )
     return f'printf {shlex.quote(template)} "${enrolment.key_variable}"'
 
 
-def _project_files() -> dict[str, Path]:
-    folder = Path.cwd() / ".claude"
-    return {"project": folder / "settings.json", "local": folder / "settings.local.json"}
+def _project_files() -> list[tuple[str, Path]]:
+    """Each with its source, as --setting-sources names it. Later ones win."""
+    local = [folder / ".claude" / "settings.local.json" for folder in dict.fromkeys([Path.cwd(), _repository()])]
+    return [("project", Path.cwd() / ".claude" / "settings.json"), *(("local", file) for file in local)]
+
+
+def _repository() -> Path:
+    """The main checkout, whose local settings also hold in its subfolders and worktrees."""
+    command = ["git", "rev-parse", "--show-toplevel", "--git-common-dir"]
+    found = subprocess.run(command, capture_output=True).stdout.splitlines() if shutil.which("git") else []
+    if len(found) != 2:
+        return Path.cwd()
+    top, common = (Path(os.fsdecode(line)).resolve() for line in found)
+    return common.parent if common.name == ".git" else top

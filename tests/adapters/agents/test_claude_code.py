@@ -1,4 +1,5 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -53,3 +54,13 @@ def test_a_shell_variable_that_the_install_now_hides_is_reported():
     assert not list(agent.problems({}, URL, "https://other.example/"))
     (problem,) = agent.problems({}, URL, ANTHROPIC)
     assert "--upstream" in problem.fix
+
+
+@pytest.mark.parametrize("place", ["mkdir inner", "git worktree add -q inner"])
+def test_a_repositorys_local_settings_hold_in_its_subfolders_and_worktrees(monkeypatch, place):
+    set_project_address("https://project.example")
+    commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m start"
+    subprocess.run(f"git init -q && {commit} && {place}", shell=True, check=True)
+    monkeypatch.chdir("inner")
+    assert ClaudeCode({}).launch([]).provider.base_url == "https://project.example"
+    assert len(list(ClaudeCode({}).problems({}, URL, ANTHROPIC))) == 1

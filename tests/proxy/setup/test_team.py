@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -13,6 +14,7 @@ import sqlalchemy as sql
 from tests.proxy.setup.test_installs import CLAUDE, OPENCLAW, snapshot, write_config
 from tests.support.upstream import Upstream, as_json, error
 from trimtab.adapters.agents import AGENTS
+from trimtab.adapters.agents.base import KEY_PLACEHOLDER, Enrolment
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.keys import PREFIX, Keys
 from trimtab.adapters.store.runs import runs
@@ -166,28 +168,42 @@ def test_an_edited_copy_of_a_provider_never_sends_the_access_key_to_the_original
     assert "TEAM_KEY" not in file.read_text() and "mine/m" in file.read_text()
 
 
-def test_claude_codes_helpers_print_the_key_and_any_name_as_text(trimtab, home, monkeypatch):
+def test_claude_code_is_given_the_key_only_for_the_gateway_and_any_name_as_text(trimtab, monkeypatch):
     monkeypatch.setenv("TRIMTAB_USER", "o'neil $(id) 100%s é")
     assert 'customHeadersHelper: (not set) -> [ "$ANTHROPIC' in trimtab("install", "claude-code", *offline())
     config = AGENTS["claude-code"]({}).document().load()
 
-    def printed(name, url="https://team.example"):
-        variables = {"TEAM_KEY": "the-key", "ANTHROPIC_BASE_URL": url}
+    def printed(name, **changed):
+        variables = {"TEAM_KEY": "the-key", "ANTHROPIC_BASE_URL": "https://team.example"} | changed
         return subprocess.run(config[name], shell=True, env=variables, text=True, capture_output=True).stdout
 
-    assert printed("apiKeyHelper", "https://other.example") == printed("customHeadersHelper", "") == ""
-    assert printed("apiKeyHelper") == "the-key"
-    assert json.loads(printed("customHeadersHelper")) == {
+    assert printed("apiKeyHelper") == f"{KEY_PLACEHOLDER}\n"
+    assert json.loads(printed("customHeadersHelper", CLAUDE_CODE_USE_BEDROCK="0")) == {
         "X-Trimtab-Key": "the-key",
         "X-Trimtab-Login": "o%27neil%20%24%28id%29%20100%25s%20%C3%A9",
         "X-Trimtab-Project": "auto",
     }
+    for elsewhere in (
+        {"ANTHROPIC_BASE_URL": "https://team.example.org"},
+        {"CLAUDE_CODE_USE_BEDROCK": "1"},
+        {"CLAUDE_CODE_USE_FOUNDRY": "True"},
+    ):
+        assert printed("customHeadersHelper", **elsewhere) == ""
 
-    (home / "project" / ".claude").mkdir()
-    for name in ("settings.json", "settings.local.json"):
-        for address, key in (("https://team.example.org", ""), ("https://team.example", "the-key")):
-            (home / "project" / ".claude" / name).write_text(json.dumps({"env": {"ANTHROPIC_BASE_URL": address}}))
-            assert printed("apiKeyHelper") == key
+
+def test_the_placeholder_asks_for_the_gateways_provider_key_and_admits_nobody(team):
+    headers = {"authorization": f"Bearer {KEY_PLACEHOLDER}", "x-api-key": "a stale key"}
+    assert team.gateway.http.get("/v1/models", headers=headers).status_code == 401
+    team.gateway.http.get("/v1/models", headers=headers | {"x-trimtab-key": team.key})
+    sent = str(team.provider.last.headers)
+    assert "held-key" in sent and KEY_PLACEHOLDER not in sent and "stale" not in sent
+
+
+def test_under_run_claude_codes_helper_prints_only_the_masked_key(tmp_path):
+    write_config("claude-code", '{"apiKeyHelper": "echo mine"}')
+    run = AGENTS["claude-code"]({}).launch([]).invocation("url", tmp_path, Enrolment("TEAM_KEY", True, {}, "masked"))
+    helper = json.loads(Path(run.arguments[1]).read_text())["apiKeyHelper"]
+    assert subprocess.check_output(helper, shell=True, env=run.variables | {"TEAM_KEY": "the-key"}) == b"masked"
 
 
 def test_an_openclaw_model_with_an_address_of_its_own_never_gets_the_access_key(trimtab, team, program):
