@@ -3,15 +3,20 @@
 import logging
 import os
 import traceback
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.ledger import RENEWAL, TOKEN_KINDS, Row
+from trimtab.policies.helper import HelperError
 from trimtab.policies.redaction import redact
 
 # Where workers share their figures. prometheus_client reads this when it is imported.
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+# The messages of other errors may quote a conversation or a header, and the log may be a file.
+_QUOTABLE = (StoreError, HelperError, OSError)
 
 logger = logging.getLogger("trimtab")
 
@@ -72,8 +77,7 @@ class Metrics:
     def fail_open(self, stage: str, cause: BaseException | str) -> None:
         self._fail_opens.labels(stage).inc()
         if isinstance(cause, BaseException):
-            place = "".join(
-                f" at {frame.name}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__)[-1:]
-            )
-            cause = f"{type(cause).__name__}{place}: {cause}"
+            frames = traceback.extract_tb(cause.__traceback__)[-1:]
+            place = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+            cause = type(cause).__name__ + place + (f": {cause}" if isinstance(cause, _QUOTABLE) else "")
         logger.warning("failing open (%s): %a", stage, redact(cause[:1_000])[:300])

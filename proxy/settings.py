@@ -27,7 +27,7 @@ from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.nested import merged
 from trimtab.policies.memory.options import MemoryOptions
 from trimtab.policies.mode import Mode
-from trimtab.policies.options import Options
+from trimtab.policies.options import Options, VariableName
 from trimtab.policies.provider import Rules
 from trimtab.proxy.retired import without_retired
 
@@ -36,8 +36,6 @@ FILE_NAME = "trimtab.toml"
 
 ModeName = Literal["conservative", "normal", "aggressive"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-# Capitals only, so that a key pasted in place of its variable's name is refused and never quoted in a message.
-VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 HostName = Annotated[str, AfterValidator(lambda text: HttpUrl(text if "//" in text else f"http://{text.strip()}").host)]
 HostNames = Annotated[
     list[HostName], NoDecode, BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)

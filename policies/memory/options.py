@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt
 
-from trimtab.policies.options import Options
+from trimtab.policies.options import Options, VariableName
 
 Retriever = Literal["hybrid", "embedding", "bm25"]
 
@@ -15,9 +15,9 @@ class MemoryOptions(Options):
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     embedding_url: HttpUrl | None = None
     """Base URL of an OpenAI-compatible endpoint that serves `embedding_model`."""
-    embedding_key_variable: str | None = None
+    embedding_key_variable: VariableName | None = None
     qdrant_url: HttpUrl | None = Field(None, repr=False)
-    qdrant_key_variable: str | None = None
+    qdrant_key_variable: VariableName | None = None
 
     retriever: Retriever = "hybrid"
     inject_tokens: int = Field(500, ge=0)

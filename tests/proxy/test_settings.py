@@ -68,7 +68,15 @@ def test_a_wrong_file_is_explained(load, content, message):
         load(content)
 
 
-@pytest.mark.parametrize("content", ['database = "mysql://me:hunter2@db"', 'upstream_key_variable = "sk-hunter2"'])
+@pytest.mark.parametrize(
+    "content",
+    [
+        'database = "mysql://me:hunter2@db"',
+        'upstream_key_variable = "sk-hunter2"',
+        'memory.embedding_key_variable = "sk-hunter2"',
+        'memory.qdrant_key_variable = "hunter2"',
+    ],
+)
 def test_a_message_quotes_no_secret(load, content):
     with pytest.raises(SettingsError, match=f"setting '{content.split()[0]}'") as caught:
         load(content)
