@@ -34,7 +34,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """`announce` gets the gateway's address once it is listening."""
     if settings.workers > 1 and os.name != "posix":
         raise SettingsError("setting 'workers': this platform runs one process; start several gateways instead")
-    configure_logging()
+    _prepare_process()
     migrate_settings(settings.file)
     # Libraries write state too, such as the vector index.
     os.umask(0o077)
@@ -95,7 +95,9 @@ def stop_on_signals(runner: uvicorn.Server | Supervisor) -> None:
         signal.signal(stop, runner.handle_exit)
 
 
-def configure_logging() -> None:
+def _prepare_process() -> None:
+    # A small request needs the interpreter several times, and waits this long each time behind a large one.
+    sys.setswitchinterval(0.001)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s trimtab: %(message)s")
     logger.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
@@ -109,7 +111,7 @@ def _supervisor(services: Services) -> Supervisor:
 
 
 def _serve_as_worker(started_with: Settings, started: float, parent: int, listener: socket.socket) -> None:
-    configure_logging()
+    _prepare_process()
     try:
         services = open_services(started_with, listener.getsockname()[1])
     except (SettingsError, StoreError) as error:

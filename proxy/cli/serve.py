@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 
 import click
 
@@ -19,8 +18,6 @@ def serve(settings: Settings, exit_with_parent: bool) -> None:
     """Run the gateway in the foreground."""
     if exit_with_parent:
         on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    # A small request needs the interpreter several times, and waits this long each time behind a large one.
-    sys.setswitchinterval(0.001)
 
     def announce(url: str) -> None:
         click.echo(f"trimtab is serving in mode {settings.mode}. Point your agent at it:")
