@@ -68,7 +68,8 @@ def _is_allowed(url: str, settings: Settings) -> bool:
     except ValueError:
         return False
     named = name == "localhost" or name.endswith(".localhost")
-    return named or name in map(str.lower, (settings.host, *settings.allowed_hosts)) or _is_loopback_address(name)
+    listed = (host.lower().strip("[].") for host in (settings.host, *settings.allowed_hosts))
+    return named or name in listed or _is_loopback_address(name)
 
 
 def _is_loopback_address(text: str) -> bool:

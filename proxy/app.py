@@ -10,18 +10,18 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router, request_response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from trimtab.adapters.store.database import StoreError
-from trimtab.proxy.access import METRICS_PATH, Admission, Keyring, RefusedError
+from trimtab.proxy.access import METRICS_PATH, Admission, Keyring
+from trimtab.proxy.configuration import Configuration
 from trimtab.proxy.gateway.request import Gateway
 from trimtab.proxy.health import HealthCheck
 from trimtab.proxy.identity import Caller, identify
 from trimtab.proxy.inspector.routes import inspector_routes
 from trimtab.proxy.memory.routes import memory_routes
 from trimtab.proxy.periodic import Poll
-from trimtab.proxy.reports.summary import summary_json
 from trimtab.proxy.run_prefix import RunPrefix
 from trimtab.proxy.services import Services
 from trimtab.proxy.sweeper import Sweeper
@@ -54,7 +54,6 @@ def create_app(services: Services, pid: int) -> Starlette:
             await asyncio.to_thread(services.close)
 
     guarded = [
-        Route("/trimtab/report", partial(_report, services)),
         *team_routes(services),
         *memory_routes(services.memory, partial(_caller_of, services)),
         # The gateway's own paths never go upstream, even when misspelt.
@@ -67,20 +66,22 @@ def create_app(services: Services, pid: int) -> Starlette:
         Route("/trimtab/{rest:path}", admission.guard(Router(guarded))),
         Route("/{path:path}", gateway),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(RunPrefix)], lifespan=lifespan)
+    middleware = [Middleware(_following_file, configuration), Middleware(RunPrefix)]
+    return Starlette(routes=routes, middleware=middleware, lifespan=lifespan)
+
+
+def _following_file(app: ASGIApp, configuration: Configuration) -> ASGIApp:
+    """Every request, from its admission on, goes by the settings file as it is now."""
+
+    async def follow(scope: Scope, receive: Receive, send: Send) -> None:
+        configuration.follow_file()
+        await app(scope, receive, send)
+
+    return follow
 
 
 def _metrics(services: Services, request: Request) -> Response:
     return Response(services.metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
-
-
-def _report(services: Services, request: Request) -> Response:
-    if not (tenant := request.scope.get("tenant")):
-        raise RefusedError(401, "this is the report for an access key; without one, run `trimtab report`")
-    try:
-        return JSONResponse(summary_json(services.queries(tenant=tenant).totals()))
-    except StoreError as error:
-        raise RefusedError(503, "the ledger is unavailable") from error
 
 
 async def _caller_of(services: Services, request: Request) -> Caller:

@@ -28,7 +28,6 @@ class HealthCheck:
     async def answer(self, request: Request) -> Response:
         """It asks for no key. So where keys are needed it keeps back the messages, which may name hosts and files."""
         configuration, keyring = self._services.configuration, self._keyring
-        configuration.follow_file()
         if not keyring.required and is_foreign(request.headers, configuration.settings):
             return RefusedError(403, FOREIGN).response(request)
         store, settings = await self._store_problem(), configuration.rejection

@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.base import Dialect
+from trimtab.proxy.credentials import further_credentials
 from trimtab.proxy.settings import Settings, SettingsError
 
 _API_PATH = re.compile(r"/(chat|responses|messages|models|embeddings|completions)(/|$)")
@@ -46,8 +47,10 @@ class Target:
         return join(self.base_url, f"{self.address.path}?{self.address.query}", self.address.dialect)
 
     @property
-    def has_password(self) -> bool:
-        return "@" in urlsplit(self.base_url).netloc
+    def has_credential(self) -> bool:
+        """A password in the base URL, or a key in its query. Either goes with every request."""
+        parts = urlsplit(self.base_url)
+        return "@" in parts.netloc or bool(further_credentials({}, parts.query))
 
 
 def address_of(request: Request) -> Address:

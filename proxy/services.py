@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.models.helper import OpenAIHelper
@@ -14,6 +15,7 @@ from trimtab.adapters.store.queries.summary import LedgerQueries
 from trimtab.adapters.store.verdicts import VerdictStore
 from trimtab.adapters.tokenizer import Tokenizer
 from trimtab.policies.helper import HelperModel
+from trimtab.policies.provider import Rules
 from trimtab.proxy.background import Judge, Prose
 from trimtab.proxy.bookkeeping import Bookkeeper, note_pause
 from trimtab.proxy.configuration import Configuration
@@ -51,11 +53,15 @@ class Services:
         self.prose = Prose(self.metrics)
         self.judge = Judge(VerdictStore(self.database), self.metrics)
         helper = settings.helper
-        self.helper_rules = self.configuration.catalog.rules(helper.model if helper else "")
         self.helper_for: Callable[[str], HelperModel] | None = None
         if helper:
             self.helper_for = cache(partial(self._helper, helper, helper.key_variable and key_in(helper.key_variable)))
         self.memory = Memory(self.database, settings.memory, settings.state_dir, self.helper_for, self.tokenizer.count)
+
+    @property
+    def helper_rules(self) -> Rules:
+        helper = self.configuration.settings.helper
+        return self.configuration.catalog.rules(helper.model if helper else "")
 
     def queries(self, since: float | None = None, until: float | None = None, **equal: str | None) -> LedgerQueries:
         return LedgerQueries(self.database, self.configuration.catalog.tariff, since, until, **equal)
@@ -72,7 +78,9 @@ class Services:
         self.database.close()
 
     def _helper(self, helper: HelperSettings, key: str | None, tenant: str) -> HelperModel:
-        on_usage = partial(self.bookkeeper.helper, tenant, helper.model, self.helper_rules)
+        def on_usage(purpose: str, usage: dict[str, Any]) -> None:
+            self.bookkeeper.helper(tenant, helper.model, self.helper_rules, purpose, usage)
+
         return OpenAIHelper(
             join(str(helper.base_url), "/v1", DIALECTS["chat"]), helper.model, key, helper.timeout, on_usage
         )

@@ -59,7 +59,8 @@ _FREE_FORM = {
 # What a model gave to a tool. The call's other fields, such as the container that it ran in, are the provider's.
 _ARGUMENTS = {"input", "action", "actions", "operation"}
 _CONTENT = {"type", "role", "function", "custom"}
-_REASONING = ("encrypted_content", "content")
+# Without one of these fields, the provider fills such an item in from what it has stored under the id.
+_SUBSTANCE = {"reasoning": ("encrypted_content", "content"), "image_generation_call": ("result",)}
 
 
 async def with_shared_key(request: Request, target: Target, max_body_bytes: int) -> Request:
@@ -70,8 +71,7 @@ async def with_shared_key(request: Request, target: Target, max_body_bytes: int)
     if ".." in re.split(r"[/\\;]", unquote(scope["path"])):
         raise RefusedError(400, "a path may not contain `..`")
     variable = None if _brings_own_key(scope) else target.key_variable
-    # A password in the upstream's URL is a credential too, and goes with every request.
-    if not (variable or target.has_password):
+    if not (variable or target.has_credential):
         return request
     if _is_greeting(request.method, target):
         variable = None
@@ -112,8 +112,8 @@ def _credential(variable: str, dialect: Dialect, places: list[bytes]) -> RawHead
 
 
 def _is_greeting(method: str, target: Target) -> bool:
-    """It goes up without the key. A password cannot be held back, so then the answer must have no body."""
-    methods = ("HEAD",) if target.has_password else ("HEAD", "GET")
+    """It goes up without the key. One in the URL cannot be held back, so then the answer must have no body."""
+    methods = ("HEAD",) if target.has_credential else ("HEAD", "GET")
     return method in methods and target.address.path in _GREETINGS and not target.address.query
 
 
@@ -164,12 +164,13 @@ def _reference_in(value: Any, listed: bool = False) -> str | None:
         return next(filter(None, (_reference_in(entry, listed=True) for entry in value)), None)
     if not isinstance(value, dict):
         return None
-    if value.get("type") == "reasoning" and value.get("id") and not any(map(value.get, _REASONING)):
-        return "reasoning without encrypted_content"
+    kind, has_id = str(value.get("type")), value.get("id")
+    if has_id and kind in _SUBSTANCE and not any(map(value.get, _SUBSTANCE[kind])):
+        return f"{kind} without {_SUBSTANCE[kind][0]}"
     # An item of the history, a stored prompt or an earlier audio reply, given by its id alone.
-    if value.get("type") == "item_reference" or (value.get("id") and not value.keys() & _CONTENT):
+    if kind == "item_reference" or (has_id and (value.keys() <= {"id", "type"} or not value.keys() & _CONTENT)):
         return "an id without content"
-    is_call = listed and str(value.get("type")).endswith(("tool_use", "_call"))
+    is_call = listed and kind.endswith(("tool_use", "_call"))
     for name, inner in value.items():
         if name in _FREE_FORM or (is_call and name in _ARGUMENTS):
             continue

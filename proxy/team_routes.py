@@ -1,10 +1,12 @@
-"""What `install`, `doctor` and `run` ask of a team's gateway. Each route is for the tenant of the access key."""
+"""What a tenant, and its `install`, `doctor` and `run`, ask of a team's gateway. The access key names the tenant."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
 import msgspec
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -27,6 +29,7 @@ from trimtab.proxy.setup.addresses import shown
 
 TERMS_PATH = "/trimtab/access"
 RUNS_PATH = "/trimtab/runs"
+REPORT_PATH = "/trimtab/report"
 LARGEST_BODY_BYTES = 8_192
 SETTLE_SECONDS = 0.5  # for other workers and replicas, which write their rows a moment after their replies
 CATCH_UP_SECONDS = 5
@@ -53,6 +56,7 @@ def team_routes(services: Services) -> list[Route]:
     return [
         Route(TERMS_PATH, partial(_terms, services)),
         Route(RUNS_PATH, partial(_end_run, services), methods=["POST"]),
+        Route(REPORT_PATH, partial(_report, services)),
     ]
 
 
@@ -64,12 +68,11 @@ def finish_run(database: Database, catalog: Catalog, run_id: str, tenant: str, e
 
 async def _terms(services: Services, request: Request) -> Response:
     tenant, route = _tenant(request), request.query_params.get("route")
-    services.configuration.follow_file()
     settings, upstreams = services.configuration.settings, {}
     for name, dialect in DIALECTS.items():
         if not (target := resolve_target(Address(route, dialect.path, "", dialect), settings)):
             raise RefusedError(404, f"the gateway has no route named {route!r}")
-        upstreams[name] = UpstreamTerms(shown(target.base_url), bool(target.key_variable) or target.has_password)
+        upstreams[name] = UpstreamTerms(shown(target.base_url), bool(target.key_variable) or target.has_credential)
     return Response(msgspec.json.encode(Terms(tenant, upstreams)), media_type="application/json")
 
 
@@ -82,11 +85,19 @@ async def _end_run(services: Services, request: Request) -> Response:
     await asyncio.sleep(SETTLE_SECONDS)
     await asyncio.to_thread(services.bookkeeper.catch_up, CATCH_UP_SECONDS)
     run_id, catalog = storable(ending.run_id.strip()), services.configuration.catalog
+    return await _summary(partial(finish_run, services.database, catalog, run_id, tenant, ending.exit_code))
+
+
+async def _report(services: Services, request: Request) -> Response:
+    tenant = _tenant(request)
+    return await _summary(lambda: services.queries(tenant=tenant).totals())
+
+
+async def _summary(totals: Callable[[], Totals]) -> Response:
     try:
-        totals = await asyncio.to_thread(finish_run, services.database, catalog, run_id, tenant, ending.exit_code)
+        return ascii_json(summary_json(await run_in_threadpool(totals)))
     except StoreError as error:
         raise RefusedError(503, "the ledger is unavailable") from error
-    return ascii_json(summary_json(totals))
 
 
 def _tenant(request: Request) -> str:

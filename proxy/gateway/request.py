@@ -81,7 +81,6 @@ class Gateway:
         # With this status, agents fall back to HTTP at once.
         if request.headers.get("upgrade", "").lower() == "websocket":
             raise RequestError(426, "trimtab does not serve WebSockets: use HTTP")
-        self._services.configuration.follow_file()
         settings = self._services.configuration.settings
         if (target := resolve_target(address, settings)) is None:
             raise RequestError(404, f"trimtab has no route named {address.route!r} in its settings")

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.upstream import Raw
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.store.database import Database
 from trimtab.proxy.configuration import Configuration, announce_mode
@@ -168,3 +169,20 @@ def test_each_setting_is_followed_or_named_for_a_restart(name, monkeypatch):
     followed = name in documented()
     assert (configuration.rejection, configuration.needing_restart) == ("", [] if followed else [name])
     assert (getattr(configuration.settings, name) != getattr(before, name)) == followed
+
+
+@pytest.mark.parametrize("path", ["/v1/models", "/metrics", "/trimtab/"])
+@pytest.mark.parametrize("host", ["box.example", "[fd00::1]"])
+def test_the_very_next_request_is_admitted_by_the_changed_file(gateway, upstream, path, host):
+    upstream.default = Raw([b"{}"])
+    for allowed, status in ((host, 200), ("other.example", 403)):
+        gateway.services.configuration.settings.file.write_text(f'allowed_hosts = ["{allowed}"]')
+        assert gateway.http.get(path, headers={"host": f"{host}:8746"}).status_code == status
+
+
+def test_the_helper_models_price_follows_the_file(start, upstream):
+    services = start(helper={"base_url": upstream.url, "model": "mine"}).services
+    services.configuration.settings.file.write_text("models.mine.dollars = 3")
+    services.configuration.follow_file()
+
+    assert services.helper_rules.dollars == 3

@@ -152,10 +152,15 @@ def test_a_websocket_is_still_told_to_fall_back(gateway, key, upstream):
     assert upstream.received == []
 
 
-def test_a_password_in_the_upstreams_url_is_confined_too(key, start, upstream):
-    gateway = start(upstream=upstream.url.replace("//", "//team:password@"))
+@pytest.mark.parametrize(
+    ("user", "query", "status"), [("team:password@", "", 403), ("", "?api-key=1", 403), ("", "?api-version=1", 200)]
+)
+def test_a_credential_in_the_upstreams_url_is_confined_too(key, start, upstream, user, query, status):
+    upstream.default = Raw([b"{}"])
+    gateway = start(upstream=upstream.url.replace("//", f"//{user}") + query)
 
-    assert verbatim(gateway, "GET", "/v1/files", key) == 403
+    assert verbatim(gateway, "GET", "/v1/files", key) == status
+    assert verbatim(gateway, "GET", "/v1/models", key) == 200
 
 
 def test_headers_that_could_steer_the_key_are_dropped(gateway, key, upstream):
@@ -187,6 +192,8 @@ def test_compression_hides_no_reference(gateway, key, upstream):
         b'{"input": [{"type": "item_reference", "id": "msg_1"}]}',
         b'{"input": [{"id": "msg_1"}]}',
         b'{"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}',
+        b'{"input": [{"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": null}]}',
+        b'{"input": [{"type": "web_search_call", "id": "ws_1"}]}',
         b'{"prompt": {"id": "pmpt_1", "version": "2"}}',
         b'{"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}',
         b'{"tools": [{"type": "code_interpreter", "container": "cntr_1"}]}',
@@ -216,6 +223,7 @@ def test_a_body_may_not_name_a_stored_object(body):
         {"input": [{"type": "tool_search_call", "arguments": {"id": 7, "conversation": "general"}}]},
         {"input": [{"type": "computer_call", "pending_safety_checks": [{"id": "cu_1", "code": "malicious"}]}]},
         {"messages": [{"tool_calls": [{"id": "call_1", "function": {"arguments": {"file_id": 3}}}]}]},
+        {"input": [{"type": "image_generation_call", "id": "ig_1", "result": "aW1hZ2U="}]},
         {"tools": [{"type": "mcp", "headers": {"Conversation": "general"}}]},
     ],
 )
