@@ -10,7 +10,7 @@ from trimtab.policies.conversation import Item
 from trimtab.policies.decision import Decision
 from trimtab.policies.helper import HelperError, HelperModel, ask_for
 from trimtab.policies.provider import Rules
-from trimtab.policies.redaction import redact
+from trimtab.policies.redaction.masking import Mask
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.notes import account
 from trimtab.policies.rewrite.tasks import Verdict, answer_of
@@ -59,7 +59,9 @@ def describe_turns(items: Sequence[Item], turns: Sequence[Turn], before: Turn | 
         actions = History(list(items[turn.first : turn.end]), Decision()).actions
         work = "".join(f"\n{line}" for line in account(items[turn.first : turn.end], actions, WORK_TOKENS))
         request, answer = excerpt(request_of(items, turn).text, 700), excerpt(answer_of(items, turn).text, 900)
-        return redact(f"User: {request}{work}\nAgent: {answer or '(no answer)'}")
+        # What was cut, or taken out of its JSON, may have lost what marked it as a secret.
+        mask = Mask(item.text for item in items[turn.first : turn.end])
+        return mask(f"User: {request}{work}\nAgent: {answer or '(no answer)'}")
 
     return [describe(before) if before else "", *map(describe, turns)]
 

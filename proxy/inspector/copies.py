@@ -4,7 +4,7 @@ A text is kept whole and compressed, and masked when it is shown. A label is mas
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from trimtab.policies.authors import request_of
@@ -14,10 +14,10 @@ from trimtab.policies.markers import RECALL_TOOL, resolve
 from trimtab.policies.recall.tool import parsed_arguments
 from trimtab.policies.redaction import redact
 from trimtab.policies.redaction.colours import uncoloured
+from trimtab.policies.redaction.masking import Mask, secrets_of
 from trimtab.policies.rewrite.tasks import Task
 from trimtab.policies.steps import call_of, split_turns
 from trimtab.policies.terms import excerpt
-from trimtab.proxy.inspector.masking import Mask
 
 MOST_CHARACTERS, MOST_PACKED_BYTES = 2_000_000, 1_000_000  # of a change's two texts
 LINE_CHARACTERS = 200
@@ -30,19 +30,20 @@ _SHORTENING = (Cause.REDUCTION, Cause.PROSE, Cause.OVERFLOW)
 class Texts:
     packed: bytes
     split: int  # the length of the first
+    secrets: tuple[str, ...]  # of the other texts that these quote
 
     @classmethod
-    def of(cls, before: str, after: str) -> "Texts | None":
+    def of(cls, before: str, after: str, quoted: Iterable[str] = ()) -> "Texts | None":
         """None for texts that would push too much else out of the buffer."""
         if len(before) + len(after) > MOST_CHARACTERS:
             return None
         packed = zlib.compress((before + after).encode(errors="surrogatepass"), 1)
-        return cls(packed, len(before)) if len(packed) <= MOST_PACKED_BYTES else None
+        return cls(packed, len(before), tuple(secrets_of(quoted))) if len(packed) <= MOST_PACKED_BYTES else None
 
     def masked(self) -> tuple[str, str]:
         both = zlib.decompress(self.packed).decode(errors="surrogatepass")
         before, after = both[: self.split], both[self.split :]
-        mask = Mask([before, after])  # a pass may bring a secret and its label together
+        mask = Mask([before, after], self.secrets)  # a pass may bring a secret and its label together
         return mask(before), mask(after)
 
 
@@ -93,7 +94,9 @@ def is_note(edit: Edit) -> bool:
 def shortening(items: Sequence[Item], at: int, edit: Edit) -> Change:
     item = items[at]
     causes = tuple(name for name, _ in edit.passes) or (edit.cause.value,)
-    texts = Texts.of(item.text, edit.text or "")
+    # A pointer quotes the start of the call whose result it points into.
+    calls = filter(None, (call_of(items, source) for source in edit.sources))
+    texts = Texts.of(item.text, edit.text or "", (form for call in calls for form in (call.text, call.readable)))
     return Change(at, at + 1, label_of(items, at), causes, False, False, edit.omits, item.tokens, edit.tokens, texts)
 
 

@@ -5,7 +5,8 @@ from random import Random
 import pytest
 
 from trimtab.policies.conversation import Item, Kind
-from trimtab.proxy.inspector.copies import MOST_CHARACTERS, Texts, label_of, title_of
+from trimtab.policies.decision import Cause, Edit
+from trimtab.proxy.inspector.copies import MOST_CHARACTERS, Texts, label_of, shortening, title_of
 
 KEY_LINES = [base64.b64encode(Random(line).randbytes(48)).decode() for line in range(25)]
 KEY = "\n".join(["-----BEGIN PRIVATE KEY-----", *KEY_LINES, "-----END PRIVATE KEY-----"])
@@ -64,3 +65,12 @@ def test_labels_and_titles_are_masked_before_they_are_cut():
     call = Item(Kind.CALL, json.dumps({"password": "Tr0ub4dor-x", "command": text[15:]}), "1", "run")
     for line in (title_of([Item(Kind.USER, text)]), label_of([call], 0)):
         assert "word" in line and "ghp_" not in line and "Tr0ub" not in line
+
+
+@pytest.mark.parametrize("shown", [3, 7, 12, 30])
+def test_a_secret_that_a_pointer_cuts_off_is_masked(shown):
+    opening = '{"command": "'.ljust(160 - shown - 1, "x") + " "
+    call = Item(Kind.CALL, f'{opening}{TOKEN}"}}', "1", "run")
+    items = [call, Item(Kind.RESULT, "lines", "1"), Item(Kind.CALL, "{}", "2", "run"), Item(Kind.RESULT, "lines", "2")]
+    edit = Edit(Cause.REDUCTION, f"[result of run {call.text[:160]}…]", sources=(1,))
+    assert shortening(items, 3, edit).texts.masked()[1] == f"[result of run {opening}[redacted]…]"

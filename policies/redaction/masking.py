@@ -11,19 +11,27 @@ from trimtab.policies.redaction.colours import among_colours, uncoloured
 
 PIECE = 8  # so many characters of a secret are masked wherever they stand
 SHORTEST = 4  # a secret between the two lengths is masked where it is a whole word
+STUMPS = range(2, PIECE)  # so many characters of its start or end are masked where the text was cut
 
 _LINE_BREAK = re.compile(r"(\r?\n|\\+n)")
+_CUT = re.compile(" ?… ?")
+
+
+def secrets_of(texts: Iterable[str]) -> set[str]:
+    forms = (form for text in texts for form in {text, uncoloured(text)})
+    return {text[start:end] for text in forms for start, end in secrets_in(text)}
 
 
 class Mask:
-    """Knows the secrets of some originals."""
+    """Knows the secrets of some originals, and any `further` ones."""
 
-    def __init__(self, originals: Iterable[str]) -> None:
-        forms = (form for text in originals for form in {text, uncoloured(text)})
-        secrets = {text[start:end] for text in forms for start, end in secrets_in(text)}
+    def __init__(self, originals: Iterable[str], further: Iterable[str] = ()) -> None:
+        secrets = secrets_of(originals).union(further)
         lines = {line.strip() for secret in secrets for line in _LINE_BREAK.split(secret)[::2]}
         self._pieces = {line[at : at + PIECE] for line in lines for at in range(len(line) - PIECE + 1)}
         self._words = {secret for secret in secrets if SHORTEST <= len(secret) < PIECE}
+        self._starts = {line[:size] for line in lines if line for size in STUMPS}
+        self._ends = {line[-size:] for line in lines if line for size in STUMPS}
 
     def __call__(self, text: str) -> str:
         """Every line keeps its number."""
@@ -48,3 +56,8 @@ class Mask:
                 end = at + size
                 if text[at:end] in self._words and not (text[at - 1 : at].isalnum() or text[end : end + 1].isalnum()):
                     yield at, end
+        for left, right in (cut.span() for cut in _CUT.finditer(text)):
+            yield from (
+                (left - size, left) for size in STUMPS if size <= left and text[left - size : left] in self._starts
+            )
+            yield from ((right, right + size) for size in STUMPS if text[right : right + size] in self._ends)
