@@ -211,10 +211,11 @@ class ChatReply(Reply):
             self.complete |= not self.ended
             self.ended = True
             return self.drain() + (b"" if self.altered else event.raw)
-        self.usage = chat_usage(chunk) or self.usage
-        if chunk.get("usage") and (added := self.added_tokens):
-            chunk = with_more_cached(chunk, "prompt_tokens", added)
-            event = Event(data_event(chunk))
+        if usage := chat_usage(chunk):
+            self.usage = usage
+            if added := self.added_tokens:
+                chunk = with_more_cached(chunk, "prompt_tokens", added)
+                event = Event(data_event(chunk))
         if chunk.get("error"):
             self.ended, self.complete = True, False
             self._calls, self._held = {}, []
@@ -251,7 +252,7 @@ class ChatReply(Reply):
         if finish:
             ending: Json = chunk | {"choices": [choice | {"delta": {}, "logprobs": None}]}
             self._hold(ending, data_event(ending))
-            chunk, choice = _without(chunk, "usage"), choice | {"finish_reason": None}
+            chunk, choice = _without(chunk, "usage"), _without(choice, "usage") | {"finish_reason": None}
         elif passed == fragments and self.rounds == 1:
             return event.raw
         shown = (said if self.rounds == 1 else _without(said, "role")) | ({"tool_calls": passed} if passed else {})
@@ -348,11 +349,7 @@ class ChatReply(Reply):
         for choice in chunk.get("choices") or []:
             if choice.get("finish_reason") == "tool_calls" and not self._numbering.count:
                 choice["finish_reason"] = "stop"
-        if chunk.get("usage"):
-            chunk["usage"] = with_earlier_output(
-                chunk["usage"], self.earlier_output, "completion_tokens", "total_tokens"
-            )
-        return chunk
+        return with_earlier_output(chunk, self.earlier_output, "completion_tokens", "total_tokens")
 
 
 def _without(holder: Json, *names: str) -> Json:

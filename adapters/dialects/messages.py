@@ -315,16 +315,13 @@ class MessagesReply(Reply):
             return b""
         delta = self._closing(self._ending.get("delta") or {})
         # The stream opened with the first round's prompt size, and clients take the later figures.
-        usage = with_earlier_output(self._reported, self.earlier_output, "output_tokens")
-        return named_event(self._as_told(self._ending | {"delta": delta, "usage": usage})) + named_event(
-            {"type": "message_stop"}
-        )
+        ending = self._with_final_usage(self._ending | {"delta": delta})
+        return named_event(ending) + named_event({"type": "message_stop"})
 
     def whole_body(self) -> Json | None:
         if not self.altered:
             return self._as_told(self._ending) if self.added_tokens else None
-        usage = with_earlier_output(self._reported, self.earlier_output, "output_tokens")
-        return self._as_told(self._closing(self._ending) | {"content": self._shown_so_far(), "usage": usage})
+        return self._with_final_usage(self._closing(self._ending) | {"content": self._shown_so_far()})
 
     def failure(self, error: Json) -> bytes:
         return named_event(error | {"type": "error"})
@@ -339,6 +336,10 @@ class MessagesReply(Reply):
     def _closing(self, holder: Json) -> Json:
         calls = any(block.get("type") == "tool_use" for block in self._shown_so_far())
         return holder | {"stop_reason": "end_turn"} if holder.get("stop_reason") == "tool_use" and not calls else holder
+
+    def _with_final_usage(self, holder: Json) -> Json:
+        reported = holder | {"usage": self._reported}
+        return self._as_told(with_earlier_output(reported, self.earlier_output, "output_tokens"))
 
     def _as_told(self, holder: Json) -> Json:
         if not (self.usage and isinstance(holder.get("usage"), dict) and (added := self.added_tokens)):

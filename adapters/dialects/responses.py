@@ -361,10 +361,7 @@ class ResponsesReply(Reply):
         if not self.altered:
             return response | {"output": self.output()} if self._items and response.get("output") else response
         response = response | {"output": self._shown_so_far()}
-        if "usage" in response:
-            response["usage"] = with_earlier_output(
-                response["usage"], self.earlier_output, "output_tokens", "total_tokens"
-            )
+        response = with_earlier_output(response, self.earlier_output, "output_tokens", "total_tokens")
         # A stored response is continued by the id of its last round.
         return response if self._stored or "id" not in self._opening else response | {"id": self._opening["id"]}
 

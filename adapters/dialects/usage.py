@@ -1,5 +1,6 @@
 """The token figures in a reply: reading them, and raising those that the client is told."""
 
+from collections.abc import Callable
 from typing import Any
 
 from trimtab.adapters.dialects.jsontext import Json
@@ -40,10 +41,22 @@ def openai_usage(usage: Any, prompt: str, output: str, dropped: int = 0) -> Usag
 
 
 def chat_usage(body: Json) -> Usage | None:
-    """Moonshot has it in the first choice."""
+    return openai_usage(body.get("usage") or _first_choice(body).get("usage"), "prompt_tokens", "completion_tokens")
+
+
+def _with_usage(holder: Json, change: Callable[[Json], Json]) -> Json:
+    """A body or chunk with its usage changed, wherever that stands. The same object, if it has none."""
+    if isinstance(holder.get("usage"), dict):
+        holder = holder | {"usage": change(holder["usage"])}
+    if isinstance((choice := _first_choice(holder)).get("usage"), dict):
+        holder = holder | {"choices": [choice | {"usage": change(choice["usage"])}, *holder["choices"][1:]]}
+    return holder
+
+
+def _first_choice(body: Json) -> Json:
+    """Moonshot has the usage there."""
     choices = body.get("choices")
-    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
-    return openai_usage(body.get("usage") or choice.get("usage"), "prompt_tokens", "completion_tokens")
+    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
 
 
 def anthropic_usage(usage: Json, dropped: int = 0) -> Usage | None:
@@ -73,19 +86,22 @@ def _openai_cached(usage: Any, prompt: str) -> int | None:
 
 def with_more_cached(holder: Json, prompt: str, added: int) -> Json:
     """A body or chunk whose OpenAI usage has a longer prompt. The same object, where there is nothing to add."""
-    usage = holder.get("usage")
-    if not added or not isinstance(usage, dict) or whole_number(usage, prompt) is None:
-        return holder
+    return _with_usage(holder, lambda usage: _more_cached(usage, prompt, added)) if added else holder
+
+
+def _more_cached(usage: Json, prompt: str, added: int) -> Json:
+    if whole_number(usage, prompt) is None:
+        return usage
     name = f"{prompt}_details"
     details = usage[name] if isinstance(usage.get(name), dict) else {}
     cached = _openai_cached(usage, prompt) or 0
     raised = _raised(usage, added, prompt, "total_tokens", "prompt_cache_hit_tokens", "cached_tokens")
-    return holder | {"usage": raised | {name: details | {"cached_tokens": cached + added}}}
+    return raised | {name: details | {"cached_tokens": cached + added}}
 
 
-def with_earlier_output(usage: Any, earlier: int, *names: str) -> Any:
+def with_earlier_output(holder: Json, earlier: int, *names: str) -> Json:
     """The last round's usage, whose prompt size drives a client's compaction, with the output of all rounds."""
-    return _raised(usage, earlier, *names) if isinstance(usage, dict) else usage
+    return _with_usage(holder, lambda usage: _raised(usage, earlier, *names))
 
 
 def _raised(usage: Json, added: int, *names: str) -> Json:

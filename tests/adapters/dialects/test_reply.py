@@ -2,6 +2,7 @@ import json
 import os
 from random import Random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,6 +63,31 @@ def test_chat_calls_without_an_index_or_with_a_name_in_fragments_are_told_apart(
     )
     assert [call["function"]["name"] for call in reply.output()[0]["tool_calls"]] == [RECALL_TOOL, "trim"]
     assert b'"trim"' in shown and b"trimtab" not in shown
+
+
+def with_usage_in_choice(delta, finish):
+    """As Moonshot ends a stream."""
+    usage = {"prompt_tokens": 1_000, "completion_tokens": 10, "total_tokens": 1_010, "cached_tokens": 900}
+    choice = {"index": 0, "delta": delta, "finish_reason": finish, "usage": usage}
+    return [b"data: %b\n\n" % json.dumps({"choices": [choice]}).encode(), b"data: [DONE]\n\n"]
+
+
+@pytest.mark.parametrize(("filtered", "recalls"), [(False, 0), (True, 0), (True, 1)])
+def test_usage_inside_a_choice_tells_the_raised_size_once(filtered, recalls):
+    reply = reply_for("chat") if filtered else DIALECTS["chat"].reply({}.get, None)
+    reply.size_to_tell = lambda reported: 5_000
+    if recalls:
+        call = {"index": 0, "id": "a", "function": {"name": RECALL_TOOL, "arguments": "{}"}}
+        relayed(reply, with_usage_in_choice({"tool_calls": [call]}, "tool_calls"))
+        reply.next_round()
+
+    shown = relayed(reply, with_usage_in_choice({"content": "Done."}, "stop"))
+
+    choices = [choice for event in Decoder().feed(shown) for choice in event.json().get("choices", [])]
+    (told,) = (choice["usage"] for choice in choices if "usage" in choice)
+    assert (told["prompt_tokens"], told["cached_tokens"]) == (5_000, 4_900)
+    assert (told["completion_tokens"], told["total_tokens"]) == (10 + 10 * recalls, 5_010 + 10 * recalls)
+    assert reply.usage.prompt == 1_000
 
 
 def test_a_responses_stream_that_has_its_items_only_at_the_end_is_intercepted():
