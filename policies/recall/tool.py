@@ -32,8 +32,6 @@ SPAN_CHARACTERS = 24_000  # a longer run of items is answered with its table of 
 CONTENTS_ROWS = 60
 PASSAGES, CONTEXT_LINES, PASSAGE_CHARACTERS = 6, 8, 2_500
 
-_REF_ARGUMENT = re.compile(r'"ref"\s*:\s*"\s*([^"\s]+)')
-
 NO_SUCH_REF = (
     "No such ref in this conversation. Copy it exactly from a marker, or search with `query` alone. "
     "A ref from before a summary no longer works: fetch that text with your own tools."
@@ -106,8 +104,8 @@ class Archive:
 
     def images(self, name: str, arguments: str) -> int | None:
         """The item whose images belong with the answer."""
-        asked = _REF_ARGUMENT.search(arguments) if name == RECALL_TOOL else None
-        span = resolve(self.items, asked[1]) if asked else None
+        asked = parsed_arguments(arguments) if name == RECALL_TOOL else None
+        span = resolve(self.items, asked.ref) if asked else None
         return span.start if span and len(span) == 1 and self.items[span.start].images else None
 
     def _label(self, at: int) -> str:
@@ -180,12 +178,12 @@ class Archive:
         start, last = max(start, 1), min(end if end > 0 else len(lines), len(lines))
         if start > last:
             return f"There are {len(lines)} lines, so that range is empty."
-        wanted = "\n".join(lines[start - 1 : last])[offset:]
-        if len(wanted) <= self.page:
-            return wanted
-        page, whole_lines, _ = wanted[: self.page].rpartition("\n")
-        if whole_lines:
-            place = f"start_line={start + page.count(whole_lines) + 1}"
+        wanted, stop = "\n".join(lines[start - 1 : last]), offset + self.page
+        if len(wanted) <= stop:
+            return wanted[offset:]
+        page, line_end, _ = wanted[offset:stop].rpartition("\n")
+        if line_end:
+            place = f"start_line={start + wanted.count(line_end, 0, stop)}"
         else:
-            page, place = wanted[: self.page], f"start_line={start} offset={offset + self.page}"
+            page, place = wanted[offset:stop], f"start_line={start} offset={stop}"
         return f'{page}\n[continues to line {last}: {RECALL_TOOL} ref="{ref}" {place}]'

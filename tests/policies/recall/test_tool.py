@@ -64,3 +64,10 @@ def test_one_enormous_line_comes_in_pages_too():
     page, _, more = ask([line]).rpartition("\n")
     assert len(page) == PAGE_CHARACTERS
     assert page + ask([line], offset=int(more.rpartition("=")[2][:-1])) == line
+
+
+def test_a_page_that_was_asked_for_by_offset_alone_names_the_line_that_follows_it():
+    text = "\n".join(f"line {number:07}" for number in range(PAGE_CHARACTERS // 5))
+    page, _, more = ask([text], offset=PAGE_CHARACTERS).rpartition("\n")
+    rest = ask([text], start_line=int(more.rpartition("=")[2][:-1]))
+    assert f"{page}\n{rest}" == text[PAGE_CHARACTERS:]
