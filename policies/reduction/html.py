@@ -29,8 +29,9 @@ _BLOCKS = {
     *("title", "p", "div", "br", "hr", "tr", "table", "ul", "ol", "dl", "dt", "dd", "pre", "blockquote", "form"),
     *("section", "article", "header", "footer", "nav", "main", "aside", "figure", "option", "details", "summary"),
 }
+_CELLS, _PARAGRAPHS = {"td", "th"}, {"p", "div"}
 _STRUCK = {"del", "s", "strike"}
-_SIGNS = {"td": " | ", "th": " | ", "sup": "^", "button": " ", "label": " "}
+_SIGNS = {**dict.fromkeys(_CELLS, " | "), "sup": "^", "button": " ", "label": " "}
 
 
 def html_to_text(draft: Draft, options: OmittingOptions) -> str:
@@ -99,16 +100,20 @@ class _Reader:
         self.lines: list[str] = []
         self.parts: list[str] = []
         self.prefix = self.link = ""
-        self.depth = self.hidden = self.preformatted = 0
+        self.depth = self.hidden = self.preformatted = self.cells = 0
+        self.opens_cell = False  # it has no text yet
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self.depth += 1
         self.hidden += tag in _HIDDEN
         if self.hidden:
             return
-        if tag in _BLOCKS:
+        # Many pages wrap each cell's text in a paragraph, which must not tear the row apart.
+        if tag in _BLOCKS and not (self.opens_cell and tag in _PARAGRAPHS):
             self.end_line()
             self.prefix = _PREFIXES.get(tag, self.prefix)
+        self.cells += tag in _CELLS
+        self.opens_cell |= tag in _CELLS
         self.preformatted += tag == "pre"
         if tag == "a" and not attributes.get("href", "#").startswith(("#", "javascript:", "data:")):
             self.link = attributes["href"]
@@ -129,6 +134,10 @@ class _Reader:
             self.link = ""
         elif tag in _STRUCK:
             self.parts.append("~~")
+        elif tag in _CELLS:
+            self.cells, self.opens_cell = self.cells - 1, False
+        elif tag in _PARAGRAPHS and self.cells and not self.preformatted:
+            self.parts.append(" ")
         elif tag in _BLOCKS:
             self.end_line()
             self.preformatted -= tag == "pre"
@@ -137,6 +146,7 @@ class _Reader:
     def data(self, text: str) -> None:
         if not self.hidden:
             self.parts.append(text)
+            self.opens_cell &= text.isspace()
 
     def end_line(self) -> None:
         line, self.parts = "".join(self.parts), []

@@ -194,6 +194,12 @@ def test_a_page_becomes_its_text_and_links():
     assert end == "</output>"
 
 
+def test_a_table_keeps_its_rows_where_each_cell_holds_a_paragraph():
+    rows = "<tr>\n<td>\n<p>Tea</p>\n</td><td><div><p>3</p></div></td></tr><tr><td></td><td><p>a</p><p>b</p></td></tr>"
+    text = shown(PAGE.replace("</table>", f"{rows}</table><p>One</p>two"), only("html"))
+    assert "\n| Tea | 3\n| | a\nb\nOne\ntwo\n" in text
+
+
 def test_every_page_of_several_is_read():
     text = shown(f"{PAGE}\ncurl: (6) no such host\n{PAGE.replace('Menu', 'Hours')}", only("html"))
     assert all(part in text for part in ("## Menu", "curl: (6) no such host", "## Hours"))
