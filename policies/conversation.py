@@ -86,6 +86,7 @@ class Item(_Derived):
     tokens: int = 0
     images: int = 0
     image_tokens: int = 0  # of `tokens`
+    interleaved: bool = False  # text and images take turns, and one new text could not keep that order
     signed: bool = False  # thinking that is valid only behind the prefix it was made with
     issued: str = ""  # of unsigned thinking, the ciphertext's digest or the id that the provider gave it
     is_error: bool = False  # a result that the client has marked as one

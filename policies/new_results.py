@@ -80,6 +80,8 @@ def _reduce(
     call = call_of(items, at)
     if call is None and not items[at].call_id:
         return None  # it looks like a tool's output, but nothing asked for it
+    if items[at].interleaved:
+        return None
     text = items[at].text
     output = ToolOutput(text, call.name, call.text, purpose_of_call(call)) if call else ToolOutput(text)
     repacked = {} if inputs.repacked is None else inputs.repacked.setdefault(at, {})

@@ -1,6 +1,7 @@
 """Message content, which every format gives either as a string or as a list of parts."""
 
 from collections.abc import Callable, Collection
+from itertools import groupby
 from typing import Any
 
 from trimtab.adapters.dialects import jsontext
@@ -58,6 +59,7 @@ def content_item(kind: Kind, content: Any, call_id: Any = "") -> Item:
         opaque="".join(map(opaque, others)),
         images=images,
         image_tokens=sum(map(media_tokens, filter(is_media, others))),
+        interleaved=images > 0 and len(list(groupby(map(is_text, parts)))) > 2,
         pinned=images < len(others) or not isinstance(content, str | list | None),
     )
 

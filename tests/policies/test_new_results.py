@@ -1,12 +1,13 @@
-"""Agents that send tool output as a user's message, through the gateway's planning."""
+"""New tool output, also where an agent sends it as a user's message, through the gateway's planning."""
 
 import json
 
 import pytest
 
 from tests.support import wire
-from tests.support.agent import MODELS, output
+from tests.support.agent import MODELS, Agent, output
 from tests.support.text_agents import AGENTS, DETAILS, cline, message
+from tests.support.wire import Say
 
 RECORDS = json.dumps([{"identifier": n, "name": "pear"} for n in range(90)], indent=2)
 TASK = message("user", "<task>\nFix the totals.\n</task>")
@@ -49,3 +50,16 @@ def test_old_output_leaves_and_a_persons_words_stay(offline, agent, dialect, mon
     assert last.text.count(details) < 30
     assert last.offers_recall
     assert sent < 0.7 * whole
+
+
+def test_text_between_images_keeps_its_place(offline, upstream):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UElYRUxT"}}
+    first, second = {"type": "text", "text": RECORDS}, {"type": "text", "text": "After the change:"}
+    agent = Agent(offline(), upstream, "messages").user("Plot the stock.")
+    agent.send(Say(calls=[("shell", {"command": "./plot"}), ("shell", {"command": "./plot --once"})]))
+
+    agent.results([first, image, second, image], [first, image]).send()
+
+    interleaved, plain = (text for kind, text, _ in upstream.last.blocks if kind == "result")
+    assert interleaved == f"{RECORDS}\n<media>\nAfter the change:\n<media>"
+    assert "as a table" in plain
