@@ -1,10 +1,22 @@
 """Models, local and remote. The heavy libraries are imported only when a model is loaded."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from threading import Lock
 
 # `transformers` replaces its own module as it loads, so a second thread's import would get the empty first one.
-IMPORTING = Lock()
+_IMPORTING = Lock()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Surrounds the import of a model library."""
+    with _IMPORTING:
+        # Otherwise each call to the model hub tells it which coding agent the gateway runs under.
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        yield
 
 
 def ml_installed() -> bool:

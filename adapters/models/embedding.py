@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import httpx2
 import msgspec
 
-from trimtab.adapters.models import IMPORTING
+from trimtab.adapters.models import importing
 
 QUERY_SECONDS = 3
 BATCH_SECONDS = 60
@@ -31,7 +31,7 @@ class LocalEmbedder:
     """Threads share the model without a lock: once it is built, they only read it."""
 
     def __init__(self, model: str) -> None:
-        with IMPORTING:
+        with importing():
             import torch
             from sentence_transformers import SentenceTransformer
             from transformers.utils.logging import disable_progress_bar

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from threading import Lock
 
-from trimtab.adapters.models import IMPORTING
+from trimtab.adapters.models import importing
 from trimtab.policies.prose import ProseOptions, TokenScorer, compress_prose, is_long_prose
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def load_prose_compressor(options: ProseOptions) -> Callable[[str], str | None]:
 
 
 def _load(options: ProseOptions) -> TokenScorer:
-    with IMPORTING:
+    with importing():
         from trimtab.adapters.models.scorers import Llmlingua2, SelfInformation
 
     if options.method == "llmlingua2":

@@ -12,6 +12,7 @@ from trimtab.adapters.memory.jobs import Job, JobQueue, Lease, Stage
 from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.memory.store import MemoryStore
 from trimtab.adapters.memory.writer import MemoryWriter, StaleWorkError, analysed
+from trimtab.adapters.models import importing
 from trimtab.adapters.models.prose import load_prose_compressor
 from trimtab.policies.conversation import CountTokens
 from trimtab.policies.helper import HelperModel
@@ -279,7 +280,8 @@ class Stages:
     @cached_property
     def _attention(self) -> segmentation.Attention | None:
         try:
-            from trimtab.adapters.models.scorers import EncoderAttention
+            with importing():
+                from trimtab.adapters.models.scorers import EncoderAttention
 
             return EncoderAttention(ProseOptions().llmlingua2_model)
         except Exception as error:

@@ -1,5 +1,6 @@
 """These tests run the real models, which are downloaded on first use."""
 
+import os
 import subprocess
 import sys
 
@@ -58,6 +59,20 @@ def test_a_model_that_cannot_be_loaded_is_reported_once(tmp_path, caplog):
     assert compress(article(6)) is None
     assert compress(article(7)) is None
     assert caplog.text.count("Prose compression is off") == 1
+
+
+@needs_ml
+def test_the_model_hub_is_not_told_of_the_agent(monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
+    program = (
+        "from trimtab.adapters.models import importing\n"
+        "with importing(): from huggingface_hub.utils import build_hf_headers\n"
+        "print(build_hf_headers(token=False)['user-agent'])"
+    )
+    told = subprocess.check_output([sys.executable, "-c", program], text=True, env=os.environ | {"CLAUDECODE": "1"})
+    assert "hf_hub/" in told
+    assert "agent/" not in told
+    assert "torch/" not in told
 
 
 def test_making_a_compressor_imports_no_model_library():
