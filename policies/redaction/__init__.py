@@ -29,5 +29,6 @@ def secrets_in(text: str) -> list[Extent]:
 
 def _in_plain(text: str) -> list[Extent]:
     # The one letter whose small form is longer would shift every position after it.
-    lowered = text.replace("İ", "I").lower()
+    text = text.replace("İ", "I").replace("\N{NO-BREAK SPACE}", " ")
+    lowered = text.lower()
     return [*shaped(text, lowered), *labelled(text, lowered), *tabulated(text, lowered)]

@@ -7,16 +7,14 @@ from itertools import accumulate
 
 from trimtab.policies.redaction.values import Extent
 
-_COLOUR = re.compile(r"((?:\x1b|\\{1,16}u001[bB])\[[\d;?]{0,40}[A-Za-z])")
-
-
-def uncoloured(text: str) -> str:
-    return _COLOUR.sub("", text)
+# Any code, also as JSON, Python or a shell spells it. A search must see past more than a copy may lose.
+CODE = re.compile(r"((?:\x1b|\\{1,16}(?:u001[bB]|x1[bB]|033))(?:\[[\d;:?]{0,64}[A-Za-z]|\(B))")
+_SIGNS = ("\x1b", "\\u001", "\\x1", "\\033")
 
 
 def among_colours(text: str, find: Callable[[str], Iterable[Extent]]) -> Iterator[Extent]:
     """What `find` finds once the codes are gone, at its place in `text`. Nothing if there are no codes."""
-    parts = _COLOUR.split(text) if "\x1b" in text or "\\u001" in text else [text]
+    parts = CODE.split(text) if any(sign in text for sign in _SIGNS) else [text]
     if len(parts) == 1:
         return
     ends, shifts = list(accumulate(map(len, parts[::2]))), list(accumulate(map(len, parts[1::2]), initial=0))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from trimtab.policies.redaction import REDACTED, secrets_in
-from trimtab.policies.redaction.colours import among_colours, uncoloured
+from trimtab.policies.redaction.colours import CODE, among_colours
 
 PIECE = 8  # so many characters of a secret are masked wherever they stand
 SHORTEST = 4  # a secret between the two lengths is masked where it is a whole word
@@ -18,7 +18,7 @@ _CUT = re.compile(" ?… ?")
 
 
 def secrets_of(texts: Iterable[str]) -> set[str]:
-    forms = (form for text in texts for form in {text, uncoloured(text)})
+    forms = (form for text in texts for form in {text, CODE.sub("", text)})
     return {text[start:end] for text in forms for start, end in secrets_in(text)}
 
 

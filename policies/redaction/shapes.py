@@ -10,7 +10,13 @@ _PRIVATE_KEY = r"""(
     (?:(?:\s|\\[rn])*+(?:[A-Za-z-]{4,20}:[ ][^\n\\]{1,100}|\d{1,6}[\t:|→]|[A-Za-z0-9+/=]{16,}+))*+
     (?:[\s\w+/=\\]{0,80}-----END[ ][A-Z0-9 ]{0,40}-----)?
 )"""
-_ISSUED = r"""(?:(?<![\w-])|(?<=\\[nrt]))(?=[\w.:-]{19})(
+# In a diff, a log, a comment or a program's strings, something stands between the lines of a key.
+_INTERRUPTED_KEY = r"""(
+    -----BEGIN[ ][A-Z0-9 ]{0,30}PRIVATE[ ]KEY[A-Z ]{0,10}-----
+    (?:(?:(?!-----)[\s\S]){0,400}?(?:[A-Za-z0-9+/=]|\\/|%2[BF]){60,}+)++
+    (?:(?:(?!-----)[\s\S]){0,400}+-{5,6}END[ ][A-Z0-9 ]{0,40}-----)?
+)"""
+_ISSUED = r"""(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?=[\w.:-]{19})(
     (?:sk|rk|xai|pplx|gsk|glpat|glptt|glrt|gldt|pypi|tvly|whsec|xox[a-z]|xapp|ttk|GOCSPX|nvapi|sq0atp|sq0csp|tskey)
         [-_](?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}+
   | (?:gh[pousr]|github_pat)_\w{20,}+
@@ -31,7 +37,11 @@ _SHAPES = [
     (words.split(), re.compile(pattern, re.VERBOSE | re.ASCII))
     for words, pattern in {
         "-----begin": _PRIVATE_KEY,
-        "://": r"://[^\s:/@\"']{0,100}+:(?!\d{1,5}[/?\"'])([^\s/\"]{1,200})@",
+        "private": _INTERRUPTED_KEY,
+        ":// :\\/": r":\\?/\\?/[^\s:/@\"']{0,100}+:(?!\d{1,5}[/?\"'\\])([^\s/\"]{1,200})@",
+        # A generated password may have a slash, which in other addresses would start the path.
+        "postgres mysql mongodb redis amqp": r"""(?:postgres|mysql|mongodb|redis|amqp)[\w+]{0,20}://[\w.-]{0,100}+:
+            (?!\d{1,5}[/?,"'])([\w+/=]{8,200}+)@""",
         "@tcp( @unix(": r":([^\s:\"']{1,100})@(?:tcp|unix)\(",
         "hooks.slack.com /webhooks/": r"""(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks)
             /([\w/-]{20,}+)""",

@@ -4,12 +4,15 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trimtab.policies.authors import request_of
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.memory.model import FinishedTask, MemoryTurn
 from trimtab.policies.memory.repeats import marked
-from trimtab.policies.rewrite.tasks import Verdicts, tasks_in
+from trimtab.policies.redaction import redact, secrets_in
+from trimtab.policies.rewrite.tasks import Task, Verdicts, tasks_in
 from trimtab.policies.steps import call_of
+from trimtab.policies.terms import argument_text
 
 _SPOKEN = (Kind.USER, Kind.ASSISTANT)
 
@@ -50,8 +53,14 @@ def handover(
     turns = _turns(items[: after.length], leaving.union(said, *(range(task.first, task.end) for task in finished)))
     places = list(turns)
     own = [range(bisect_left(places, task.first), bisect_left(places, task.end)) for task in finished]
-    distilled = [FinishedTask(task.objective, span) for task, span in zip(finished, own, strict=True)]
+    distilled = [FinishedTask(_objective(items, task), span) for task, span in zip(finished, own, strict=True)]
     return Handover(list(turns.values()), distilled, remembered)
+
+
+def _objective(items: Sequence[Item], task: Task) -> str:
+    """An excerpt has lost the line breaks that mark a secret, so memory gets such a request whole, to redact it."""
+    request = request_of(items, task.turns[0]).text
+    return request if secrets_in(request) else task.objective
 
 
 def _omitted(decision: Decision) -> set[int]:
@@ -76,4 +85,7 @@ def _turns(items: Sequence[Item], positions: set[int]) -> dict[int, MemoryTurn]:
 def _output(items: Sequence[Item], at: int) -> MemoryTurn:
     item = items[at]
     call = call_of(items, at) if item.call_id else None
-    return MemoryTurn("tool", f"{call.readable}\n{item.text}" if call else item.text, call.name if call else "")
+    if not call:
+        return MemoryTurn("tool", item.text)
+    # A call's values are kept without their names, which are what marks some as secrets.
+    return MemoryTurn("tool", f"{argument_text(redact(call.text))}\n{item.text}", call.name)

@@ -47,6 +47,10 @@ RANDOM = "q7Zp2LmX9vB4nK8sT1wY6cR3dF5gH0jA"
         ("//registry.example/:_authToken={}", RANDOM),
         ("try {}", f"dckr_pat_{RANDOM}"),
         ("deploy --token {} now", RANDOM),
+        ("postgresql://app:{}@db/shop", "ab/Zk93+mq7Lp2xw="),
+        ('"postgres:\\/\\/app:{}@db"', "hunter22"),
+        ("/login?next=%2Fa%3Ft%3D{}", f"ghp_{RANDOM}"),
+        ("password:\xa0{}", "hunter22"),
         ("a\n{}\nb", f"-----BEGIN RSA PRIVATE KEY-----\n{RANDOM}\nab==\n-----END RSA PRIVATE KEY-----"),
         ("cut short: {}", f"-----BEGIN PRIVATE KEY-----\\n{RANDOM}\\n{RANDOM}"),
     ],
@@ -88,6 +92,11 @@ PLACES = [
     "| Password | {} |",
     "| User | Password | Role |\n|---|---|---|\n| ana | {} | admin |",
     "user,password\nana,{}\n",
+    "\ufeffuser;password\r\nana;{}\r\n",
+    "id\tuser\tpassword\n1\tana\t{}\n",
+    "     1\tuser,password\n     2\tana,{}\n",
+    "     1\tuser\tpassword\n     2\tana\t{}\n",
+    'name,password,note\n"Doe, Ana",{},"a, b"\n',
     "Server=db;User Id=sa;Password={};",
     "Driver=x;Uid=sa;Pwd={};Encrypt=yes",
     "jdbc:mysql://db/shop?user=app&password={}&ssl=true",
@@ -151,6 +160,7 @@ def test_a_password_goes_wherever_it_is_written(secret):
         "mysql -u root -p shop; docker run -p 80:80 -u 1000:1000 app; login --password-stdin; --password PASSWORD",
         "| Name | Password | Role |\n|---|---|---|\n| ana | required | admin |\n\n| `password` | string | The key |",
         f"cache_key: {RANDOM}\npublic_key: {RANDOM}\nauthor: {RANDOM}\ntoken_id: {RANDOM}",
+        "redis://cache:6379/0?client=ana@example.com\n\tuser\tpassword\n\tname\tstring\n",
         "Authorization: Bearer $TOKEN, or Authorization: Bearer token; http://localhost:3000?to=a@example.com",
     ],
 )
@@ -158,8 +168,29 @@ def test_ordinary_text_and_code_stay(text):
     assert redact(text) == text
 
 
-@pytest.mark.parametrize("escape", ["\x1b", "\\u001b"])
-def test_colours_do_not_hide_a_secret(escape):
-    green, plain = f"{escape}[32m", f"{escape}[0m"
+@pytest.mark.parametrize("escape", ["\x1b", "\\u001b", "\\x1b", "\\033"])
+@pytest.mark.parametrize(("on", "off"), [("[32m", "[0m"), ("[38:5:2m", "(B")])
+def test_colours_do_not_hide_a_secret(escape, on, off):
+    green, plain = escape + on, escape + off
     assert redact(f"use {green}ghp_{RANDOM}{plain} now") == f"use {green}[redacted]{plain} now"
     assert RANDOM not in redact(f"{green}DB_PASS{plain}={green}{RANDOM}{plain}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-{}\n",
+        "> {}\n",
+        "# {}\n",
+        '  "{}\\n" +\n',
+        "id.pem:12:{}\n",
+        "web-1  | {}\n",
+        "{}\\\\n",
+        "{}<br>",
+        "{}%0A",
+    ],
+)
+def test_a_private_key_goes_whatever_stands_between_its_lines(line):
+    body = [RANDOM * 2, f"{RANDOM[:30]}\\/{RANDOM}+", "Qm9keQ=="]
+    key = ["-----BEGIN RSA PRIVATE KEY-----", *body, "-----END RSA PRIVATE KEY-----"]
+    assert redact("".join(map(line.format, [*key, "after"]))) == line.format("[redacted]") + line.format("after")
