@@ -10,7 +10,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.responses import Response
 
-from trimtab.policies.memory.intake import storable
+from trimtab.policies.memory.intake import valid_text
 
 
 def json_errors(outages: Mapping[type[Exception], Callable[[Any], str]]) -> Middleware:
@@ -36,4 +36,4 @@ def ascii_json(value: Any, status: int = 200) -> Response:
 def explained(error: ValidationError) -> str:
     """The first few problems, without the values, which may be long or private."""
     problems = [(".".join(map(str, problem["loc"])), problem["msg"]) for problem in error.errors()[:3]]
-    return storable("; ".join(f"{place[:100]}: {message}" if place else message for place, message in problems))
+    return valid_text("; ".join(f"{place[:100]}: {message}" if place else message for place, message in problems))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from qdrant_client import QdrantClient, models
+from qdrant_client.http.exceptions import UnexpectedResponse
 
 from trimtab.adapters.memory.vectors import VECTOR, VERSION_POINT, IndexChanges, keyword_conditions, point_id, split_id
 from trimtab.policies.memory.model import Filters
@@ -19,17 +20,18 @@ class ServerIndex:
     """Any thread may call it, since all its state is on the server."""
 
     def __init__(self, client: QdrantClient, name: str, size: int) -> None:
-        self._client = client
-        self._collection = PREFIX + name
-        if not client.collection_exists(self._collection):
-            vectors = {VECTOR: models.VectorParams(size=size, distance=models.Distance.COSINE)}
-            client.create_collection(self._collection, vectors_config=vectors)
-        for field in ("space", "speaker", "category", "kind"):
-            client.create_payload_index(self._collection, field, models.PayloadSchemaType.KEYWORD)
-        client.create_payload_index(self._collection, "time", models.PayloadSchemaType.FLOAT)
+        self._client, self._collection, self._size = client, PREFIX + name, size
+        self._create()
 
     def versions(self, spaces: Sequence[int]) -> dict[int, int]:
-        found = self._client.retrieve(self._collection, [point_id(space, VERSION_POINT) for space in spaces])
+        try:
+            found = self._client.retrieve(self._collection, [point_id(space, VERSION_POINT) for space in spaces])
+        except UnexpectedResponse as error:
+            if error.status_code != 404:
+                raise
+            # The server has lost the collection, which fills again from the SQL store.
+            self._create()
+            return {}
         return {split_id(point.id)[0]: point.payload["version"] for point in found if point.payload}
 
     def apply(self, space: int, changes: IndexChanges) -> None:
@@ -68,6 +70,14 @@ class ServerIndex:
 
     def close(self) -> None:
         self._client.close()
+
+    def _create(self) -> None:
+        if not self._client.collection_exists(self._collection):
+            vectors = {VECTOR: models.VectorParams(size=self._size, distance=models.Distance.COSINE)}
+            self._client.create_collection(self._collection, vectors_config=vectors)
+        for field in ("space", "speaker", "category", "kind"):
+            self._client.create_payload_index(self._collection, field, models.PayloadSchemaType.KEYWORD)
+        self._client.create_payload_index(self._collection, "time", models.PayloadSchemaType.FLOAT)
 
 
 def erase_everywhere(client: QdrantClient, space: int, entry_ids: Sequence[int]) -> None:

@@ -17,7 +17,7 @@ from trimtab.adapters.memory.writer import MemoryWriter
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.ledger import ledger
 from trimtab.adapters.store.scrubbing import scrub
-from trimtab.policies.memory.intake import entry_digest, one_line, storable
+from trimtab.policies.memory.intake import entry_digest, one_line, valid_text
 from trimtab.policies.memory.model import ANY, Filters
 from trimtab.policies.memory.spaces import Scope
 
@@ -49,7 +49,7 @@ class MemoryStore:
         scope = Scope.of(name)
         if found := self.spaces(scope):
             return found[0]
-        named = {"name": storable(scope.home), "tenant": tenant, "label": _label(label), "embedder": ""}
+        named = {"name": valid_text(scope.home), "tenant": tenant, "label": _label(label), "embedder": ""}
         counters = {"uid": secrets.randbits(63), "entries": 0, "last_position": 0, "version": 0, "updated": time.time()}
         with self._database.transaction() as connection:
             connection.execute(self._database.insert(spaces).on_conflict_do_nothing(), named | counters)
@@ -117,10 +117,10 @@ class MemoryStore:
 
 def _admitted(scope: Scope) -> Iterator[sql.ColumnElement[bool]]:
     if scope.spaces is not None:
-        yield spaces.c.name.in_([storable(name) for name in scope.spaces])
+        yield spaces.c.name.in_([valid_text(name) for name in scope.spaces])
         return
     if scope.tenant is not None:
-        yield spaces.c.tenant == storable(scope.tenant)
+        yield spaces.c.tenant == valid_text(scope.tenant)
     if scope.user is None:
         return
     known = spaces.c.person == _name(scope.user)

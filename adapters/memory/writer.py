@@ -223,7 +223,7 @@ class MemoryWriter:
         self._unpost(ids)
         self._execute(jobs.delete().where(jobs.c.space_id == self.space.id, among(jobs.c.entry_id, ids)))
         self._drop_tasks(ids)
-        self.enqueue("purge", [min(ids)], PURGE_DELAY_SECONDS)
+        self.enqueue("purge", [min(ids)], PURGE_DELAY_SECONDS, payload=str(time.time()))
         for column in (edges.c.entry_id, edges.c.other_id, vectors.c.entry_id, entries.c.id):
             self._execute(column.table.delete().where(among(column, ids)))
         self._update_space(entries=spaces.c.entries - len(ids), updated=time.time())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from threading import Lock
+from urllib.parse import urlsplit
 
 # `transformers` replaces its own module as it loads, so a second thread's import would get the empty first one.
 _IMPORTING = Lock()
@@ -22,3 +23,9 @@ def importing() -> Iterator[None]:
 def ml_installed() -> bool:
     """Whether the `ml` extra is there, found without importing it."""
     return all(find_spec(name) for name in ("llmlingua", "sentence_transformers", "torch"))
+
+
+def endpoint(base_url: str, path: str) -> str:
+    """The base may have a query, as Azure's does."""
+    base = urlsplit(base_url)
+    return base._replace(path=f"{base.path.rstrip('/')}/{path}").geturl()

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from typing import Protocol
-from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
 
-from trimtab.adapters.models import importing
+from trimtab.adapters.models import endpoint, importing
 
 QUERY_SECONDS = 3
 BATCH_SECONDS = 60
@@ -97,8 +96,7 @@ class _Embeddings(msgspec.Struct):
 class RemoteEmbedder:
     def __init__(self, base_url: str, model: str, key: str | None) -> None:
         self._client = httpx2.Client(headers={"authorization": f"Bearer {key}"} if key else {})
-        base = urlsplit(base_url)  # Azure's has a query
-        self._url = base._replace(path=f"{base.path.rstrip('/')}/embeddings").geturl()
+        self._url = endpoint(base_url, "embeddings")
         self._model = model
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx2
 
+from trimtab.adapters.models import endpoint
 from trimtab.policies.helper import HelperError
 
 MAX_ANSWER_TOKENS = 4_096
@@ -23,7 +24,8 @@ class OpenAIHelper:
 
     def __init__(self, base_url: str, model: str, key: str | None, timeout: float, on_usage: OnUsage) -> None:
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
-        self._client = httpx2.Client(base_url=base_url, headers=headers, timeout=timeout)
+        self._client = httpx2.Client(headers=headers, timeout=timeout)
+        self._url = endpoint(base_url, "chat/completions")
         self._model = model
         self._on_usage = on_usage
         self._takes_schemas = True
@@ -54,7 +56,7 @@ class OpenAIHelper:
 
     def _post(self, body: dict[str, Any]) -> httpx2.Response:
         try:
-            return self._client.post("chat/completions", content=json.dumps(body))
+            return self._client.post(self._url, content=json.dumps(body))
         except httpx2.HTTPError as error:
             raise HelperError(f"the helper model did not answer: {type(error).__name__}") from error
 

@@ -12,7 +12,7 @@ BEFORE, AFTER = 40, 80
 MOST_PLACES = 3
 
 
-def marked(text: str, wanted: Set[str]) -> Marked:
+def highlighted(text: str, wanted: Set[str]) -> Marked:
     pieces: Marked = []
     copied = 0
     for start, end, _ in located(text, wanted):
@@ -24,7 +24,7 @@ def marked(text: str, wanted: Set[str]) -> Marked:
     return [*pieces, text[copied:]]
 
 
-def excerpt(text: str, wanted: Set[str]) -> Marked:
+def snippet(text: str, wanted: Set[str]) -> Marked:
     """One line: the first place of each term with some words around it, or else the opening."""
     text = " ".join(text.split())
     firsts: dict[str, tuple[int, int]] = {}
@@ -38,7 +38,7 @@ def excerpt(text: str, wanted: Set[str]) -> Marked:
         windows.append((first, last))
     windows = windows[:MOST_PLACES] or [(0, OPENING_CHARACTERS)]
     line = " … ".join(text[first:last] for first, last in windows)
-    return marked("…" * (windows[0][0] > 0) + line + "…" * (windows[-1][1] < len(text)), wanted)
+    return highlighted("…" * (windows[0][0] > 0) + line + "…" * (windows[-1][1] < len(text)), wanted)
 
 
 def _widened(text: str, start: int, end: int) -> tuple[int, int]:

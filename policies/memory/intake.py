@@ -14,17 +14,17 @@ PART_CHARACTERS = 800
 CALL_CHARACTERS = 100
 NAME_CHARACTERS = 64
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_INVALID = re.compile("[\0\ud800-\udfff]")
 _BREAKS = ("\n\n", "\n", ". ", "。", ", ", " ")
 
 
-def storable(text: str) -> str:
+def valid_text(text: str) -> str:
     """PostgreSQL takes no NUL, and UTF-8 no lone surrogate."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return _INVALID.sub("\ufffd", text)
 
 
 def cleaned(text: str) -> str:
-    return redact(without_blocks(storable(text))).strip()
+    return redact(without_blocks(valid_text(text))).strip()
 
 
 def one_line(text: str, limit: int = NAME_CHARACTERS) -> str:

@@ -157,7 +157,7 @@ def forget(opened: Memory, ids: tuple[int, ...], everything: bool, yes: bool, wh
     click.echo(f"Forgot {_entries(opened.forget_all(scope) if everything else opened.forget(scope, ids))}.")
     if "purge" in opened.backlog(scope):
         click.echo(
-            "Stray copies may stay on disk until a gateway is idle. "
+            "Stray copies may stay on disk until a running gateway removes them, within a day. "
             "`trimtab memory consolidate` removes them now, and holds up requests meanwhile.",
             err=True,
         )
@@ -175,7 +175,12 @@ def export(opened: Memory, file: Path, whose: Whose) -> None:
         return
     try:
         with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as target:
-            target.writelines(lines)
+            try:
+                target.writelines(lines)
+                target.flush()
+            except BaseException:
+                file.unlink()  # a part would pass for the whole
+                raise
     except OSError as error:
         raise click.ClickException(f"cannot write {file}: {error.strerror}") from error
 

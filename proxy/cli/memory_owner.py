@@ -52,7 +52,7 @@ class Whose:
 
     def __post_init__(self) -> None:
         # An unset shell variable must not stand for everyone. Beside a user, "" means no project, or no tenant.
-        if "" in (self.user, self.space) or (self.tenant == "" and not self.user):
+        if "" in (self.user and self.user.strip(), self.space) or (self.tenant == "" and not self.user):
             raise click.UsageError(f"no space has an empty name, user or tenant: {_SEE}")
         if self.space and (self.user or self.tenant or self.key_variable):
             raise click.UsageError("--space names a space by itself: leave out --user, --tenant and --key-variable")

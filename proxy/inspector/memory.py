@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from trimtab.adapters.memory.browsing import MemoryBrowser
 from trimtab.adapters.memory.reader import StoredSpace
 from trimtab.adapters.store.ledger import Record
-from trimtab.policies.memory.excerpts import excerpt, marked
+from trimtab.policies.memory.excerpts import highlighted, snippet
 from trimtab.policies.memory.intake import entry_digest
 from trimtab.policies.memory.keywords import are_forms, root
 from trimtab.policies.memory.model import Entry
@@ -55,7 +55,7 @@ class MemoryViews:
         listing = self._browser.listing(spaces, wanted, query.upto, query.page, ENTRIES)
         if query.related:
             hits = self._memory.search(self._scope(query), query.search, 4 * ENTRIES)
-            found = [hit.entry for hit in hits if len(marked(hit.entry.indexed_text, terms)) == 1][:ENTRIES]
+            found = [hit.entry for hit in hits if len(highlighted(hit.entry.indexed_text, terms)) == 1][:ENTRIES]
         else:
             found = self._get(spaces, listing.ids)
         return {
@@ -73,7 +73,7 @@ class MemoryViews:
         around = {"sources": detail.sources, "links": detail.links, "history": detail.history}
         return (
             self._listed(entry, terms)
-            | {"text": marked(entry.text, terms), "words": [*entry.keywords, *entry.tags]}
+            | {"text": highlighted(entry.text, terms), "words": [*entry.keywords, *entry.tags]}
             | {name: [self._listed(one) for one in entries] for name, entries in around.items()}
         )
 
@@ -136,9 +136,9 @@ class MemoryViews:
 
     def _listed(self, entry: Entry, terms: Set[str] = frozenset()) -> Record:
         entry = entry.masked()
-        text = excerpt(entry.text, terms)
+        text = snippet(entry.text, terms)
         # A search also reads the speaker and the helper model's notes.
-        beside = excerpt(" · ".join(filter(None, (entry.speaker, entry.context, *entry.keywords, *entry.tags))), terms)
+        beside = snippet(" · ".join(filter(None, (entry.speaker, entry.context, *entry.keywords, *entry.tags))), terms)
         plain = ("id", "kind", "role", "speaker", "part", "time", "hits", "context")
         return {name: getattr(entry, name) for name in plain} | {
             "owner": self._named(self._homes[entry.space][1]),

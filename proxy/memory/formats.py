@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, Va
 from trimtab.adapters.memory.reader import EdgeKind, StoredSpace
 from trimtab.adapters.memory.store import MemoryStore
 from trimtab.adapters.memory.writer import analysed
-from trimtab.policies.memory.intake import entry_digest, one_line, storable
+from trimtab.policies.memory.intake import entry_digest, one_line, valid_text
 from trimtab.policies.memory.model import Entry, Filters, Kind, Role
 from trimtab.policies.memory.spaces import Scope
 from trimtab.policies.redaction import redact
@@ -33,7 +33,7 @@ def _in_utc(moment: datetime) -> datetime:
 
 
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
-Name = Annotated[str, Field(max_length=200), AfterValidator(storable)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(valid_text)]
 EntryId = Annotated[StrictInt, Field(ge=1, le=MAX_ID)]
 _Text = Annotated[str, Field(max_length=10_000)]
 
@@ -90,13 +90,13 @@ class ExportedEntry(Body):
     # These refer to each other within the file.
     id: EntryId | None = None
     topic: int = 0
-    superseded_by: EntryId | None = None
+    superseded_by: Annotated[StrictInt, Field(ge=0, le=MAX_ID)] | None = None  # 0 if that entry is gone
     sources: tuple[EntryId, ...] = ()
     links: tuple[EntryId, ...] = ()
     seen: tuple[EntryId, ...] = ()
 
     def entry(self, now: float) -> Entry:
-        text, compressed, context = (redact(storable(one)) for one in (self.text, self.compressed, self.context))
+        text, compressed, context = (redact(valid_text(one)) for one in (self.text, self.compressed, self.context))
         said = self.time.timestamp() if self.time else None
         return Entry(
             kind=self.kind,
@@ -186,7 +186,7 @@ def _restore_space(store: MemoryStore, space: StoredSpace, records: Sequence[Exp
             for record, own in chosen:
                 if record.topic in renumbered:
                     writer.update([own], topic=renumbered[record.topic])
-                if record.superseded_by:
+                if record.superseded_by is not None:
                     # A fact stays history even if what replaced it was forgotten.
                     writer.update([own], superseded_by=renumbered.get(record.superseded_by, 0))
     return added

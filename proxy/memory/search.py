@@ -9,7 +9,7 @@ from trimtab.policies.memory import ranking, relevance
 from trimtab.policies.memory.block import without_blocks
 from trimtab.policies.memory.envelopes import ends, unwrapped
 from trimtab.policies.memory.evolution import Neighbour
-from trimtab.policies.memory.intake import storable
+from trimtab.policies.memory.intake import valid_text
 from trimtab.policies.memory.keywords import are_forms, is_english, overlap, rarity, root, terms
 from trimtab.policies.memory.model import ANY, Entry, Filters, Hit
 from trimtab.policies.memory.options import MemoryOptions, Retriever
@@ -45,7 +45,7 @@ class Search:
     ) -> list[Hit]:
         """Best first, and `wanted` if there are as many. `strict` keeps only the relevant, and waits for no model."""
         text = without_blocks(text)
-        text = storable(ends(unwrapped(text) or ("" if strict else text), QUERY_CHARACTERS)).strip()
+        text = valid_text(ends(unwrapped(text) or ("" if strict else text), QUERY_CHARACTERS)).strip()
         if not text or not any(space.entries for space in spaces) or (strict and not relevance.may_need_memory(text)):
             return []
         retriever = retriever or self._options.retriever

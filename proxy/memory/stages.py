@@ -36,8 +36,9 @@ UPDATE_QUEUE = 5
 WINDOW_ENTRIES = 60
 RELATED_ENTRIES = 15
 SHORTEST_COMPRESSED = 200
-# Requests cannot write while a large file is rewritten, so that waits for a lull of this length.
+# Requests cannot write while a large file is rewritten, so that waits for a lull, which may never come.
 QUIET_SECONDS = 600
+LONGEST_WAIT_SECONDS = 86_400
 
 _FACTS = Filters(kinds=STATEMENTS)
 
@@ -92,7 +93,8 @@ class Stages:
         if lease.stage == "purge":
             with self._retried(lease, jobs):
                 is_busy = self._store.last_used() > time.time() - QUIET_SECONDS
-                self.purge(self._store.awaiting("purge", EVERYONE) or [space], only_if_quick=is_busy)
+                is_overdue = any(float(job.payload or 0) < time.time() - LONGEST_WAIT_SECONDS for job in jobs)
+                self.purge(self._store.awaiting("purge", EVERYONE) or [space], only_if_quick=is_busy and not is_overdue)
                 self._queue.postpone(lease, jobs, time.time() + QUIET_SECONDS)
             return
         with self._store.read([space]) as reader:

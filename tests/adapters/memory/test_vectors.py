@@ -5,6 +5,7 @@ import secrets
 
 import pytest
 from qdrant_client import QdrantClient
+from qdrant_client.http.exceptions import UnexpectedResponse
 
 from trimtab.adapters.memory import qdrant_server
 from trimtab.adapters.memory.qdrant_embedded import EmbeddedIndex
@@ -97,3 +98,16 @@ def test_erasing_reaches_the_collections_of_earlier_models():
         index.apply(ANA, IndexChanges(1, POINTS, []))
     qdrant_server.erase_everywhere(client, ANA, [1, 2])
     assert [list(index.search([ANA], EAST, ANY, 10)) for index in indexes] == [[3], [3]]
+
+
+def test_a_collection_that_the_server_has_lost_is_made_again(monkeypatch):
+    def not_found(*arguments):
+        raise UnexpectedResponse(404, "Not Found", b"", {})
+
+    client = QdrantClient(":memory:")
+    index = qdrant_server.ServerIndex(client, "model", 2)
+    client.delete_collection(f"{qdrant_server.PREFIX}model")
+    monkeypatch.setattr(client, "retrieve", not_found)
+    assert index.versions([ANA]) == {}
+    index.apply(ANA, IndexChanges(1, POINTS, []))
+    assert list(index.search([ANA], EAST, ANY, 1)) == [1]

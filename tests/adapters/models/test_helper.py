@@ -55,3 +55,10 @@ def test_failures_are_helper_errors(server, ask, billed):
     with pytest.raises(HelperError, match="JSON"):
         ask()
     assert billed == []
+
+
+def test_a_query_in_the_base_url_stays_a_query(server):
+    server.respond = lambda body: (200, reply("{}"))
+    with closing(OpenAIHelper(f"{server.url}?api-version=1", "small", None, 5, lambda *call: None)) as helper:
+        helper.ask("summary", "Count.", "one", {})
+    assert [path for path, _, _ in server.requests] == ["/v1/chat/completions?api-version=1"]

@@ -48,6 +48,7 @@ def test_search_shows_stored_text_as_plain_text(run):
         (("forget",), "--all"),
         (("forget", "--all"), "Aborted"),
         (("forget", "--all", "--yes", "--user", ""), "no space"),
+        (("forget", "--all", "--yes", "--user", " "), "empty name"),
         (("forget", "--all", "--yes", "--tenant", ""), "no space"),
         (("forget", "--all", "--yes", "--space", ""), "no space"),
         (("forget", "--all", "--yes", "--project", "shop"), "--user"),
@@ -74,6 +75,16 @@ def test_an_export_is_private_overwrites_nothing_and_survives_an_editor(run, tmp
     assert run("import", file, state="other").output == "Imported 1 of 1 entry.\n"
     assert run("consolidate", state="other").exit_code == 0
     assert listed(run, "--user", "Åsa", state="other") == ["I keep bees."]
+
+
+def test_an_export_that_fails_leaves_no_file(run, tmp_path, monkeypatch):
+    def cut_short(*arguments):
+        yield "{}\n"
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("trimtab.proxy.memory.formats.export", cut_short)
+    assert "No space left" in run("export", tmp_path / "part.jsonl").output
+    assert not (tmp_path / "part.jsonl").exists()
 
 
 def test_an_import_with_a_bad_line_imports_nothing(run):

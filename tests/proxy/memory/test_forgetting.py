@@ -49,9 +49,7 @@ def test_no_word_stays_in_the_database_or_its_log(open_memory, tmp_path, monkeyp
     assert traces(tmp_path, b"8kw8")
 
 
-def test_a_large_file_is_not_rewritten_under_requests_or_at_one_callers_wish(
-    gateway, upstream, database_url, monkeypatch
-):
+def test_a_large_file_is_rewritten_under_requests_only_when_overdue(gateway, upstream, database_url, monkeypatch):
     monkeypatch.setattr("trimtab.adapters.store.scrubbing.QUICK_BYTES", 0)
     memory, headers = gateway.services.memory, {"x-trimtab-user": "ana"}
     memory._worker.stop()
@@ -65,6 +63,10 @@ def test_a_large_file_is_not_rewritten_under_requests_or_at_one_callers_wish(
 
     assert memory._worker._step(["purge"]) and not memory._worker._step(["purge"])
     assert "purge" in memory.backlog(EVERYONE)
+
+    monkeypatch.setattr("trimtab.proxy.memory.stages.LONGEST_WAIT_SECONDS", 0)
+    memory._queue.hasten(space.id for space in memory.store.spaces(EVERYONE))
+    assert memory._worker._step(["purge"]) and "purge" not in memory.backlog(EVERYONE)
 
 
 def test_a_secret_that_was_stored_readable_reaches_no_model_and_its_turn_stays_forgotten(

@@ -239,6 +239,15 @@ def test_an_export_restores_history_sources_and_links(memory, models):
     assert memory.recall(Scope.of("copy"), "Paris", 500).context == memory.recall(ANA, "Paris", 500).context
 
 
+def test_a_fact_whose_successor_was_forgotten_stays_history_through_any_number_of_exports(memory, models):
+    models.script["Verdicts"] = verdict("conflict")
+    digested(memory, PARIS, LYON)
+    memory.forget(ANA, [of_kind(memory, "turn")[1].id])
+    for source, copy in (("ana", "first"), ("first", "second")):
+        formats.restore(memory.store, formats.parse(formats.export(memory.store, Scope.of(source)), copy))
+    assert [entry.is_history for entry in memory.entries(Scope.of("second"))] == [True, False]
+
+
 def test_one_turn_that_the_model_cannot_take_does_not_hold_up_the_others(memory, models):
     models.script["Statements"] = lambda lines: None if "poison" in str(lines) else restate(lines)
     memory.remember(ANA, [MemoryTurn("user", text) for text in ("One.", "Two.", "Three.", "poison")])
