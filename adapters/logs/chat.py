@@ -23,6 +23,7 @@ class ChatLog(Log):
         super().__init__()
         self._last: Message | None = None  # of the messages that stand alone
         self._ends: dict[bytes, Message | None] = {}  # by the content of a whole earlier record
+        self._responses: dict[bytes, Message | None] = {}  # by the content of their requests
 
     @staticmethod
     def recognises(record: Json) -> bool:
@@ -37,7 +38,8 @@ class ChatLog(Log):
 
     def _conversation(self, record: Json) -> None:
         request, response = _request_in(record), record.get("response") or {}
-        messages = [*request["messages"], *(choice["message"] for choice in response.get("choices", [])[:1])]
+        answer = [choice["message"] for choice in response.get("choices", [])[:1]]
+        messages = [*request["messages"], *answer]
         times = [*map(seconds, record.get("times") or map(_time_of, messages)), *[None] * len(messages)]
         if request["messages"] and times[asked := len(request["messages"]) - 1] is None:
             times[asked] = _time_of(record) or _time_of(response)
@@ -46,16 +48,31 @@ class ChatLog(Log):
         setup = Setup(self.tools(request.get("tools")), tuple(item for items in system for item in items))
         parts, times = parts[len(system) :], times[len(system) :]
 
-        # A record that begins with the whole of an earlier one is a later request of the same conversation.
         links = list(accumulate(parts, _link, initial=b""))
         answered = bool(messages) and messages[-1].get("role") == "assistant"  # if not, an equal record is a retry
-        known = next((at for at in reversed(range(len(links) - answered)) if links[at] in self._ends), 0)
-        last = self._ends.get(links[known])
+        known, last = self._continued(parts[: len(parts) - answered], links)
+        awaited = known if last and not last.reply else None  # the reply to a request that was logged without it
         for at in range(known, len(parts)):
-            last = self._append(last, parts[at], times[at], str(request.get("model") or ""), setup)
+            if answer and at not in (awaited, len(parts) - 1):
+                # With its response, a record is one request. Earlier replies are history, which a client may edit.
+                last = self.add(last, parts[at], times[at])
+            else:
+                last = self._append(last, parts[at], times[at], str(request.get("model") or ""), setup)
         if last and last.reply and known < len(parts):
             last.reply.usage = counted(chat_usage(figures(response)))
         self._ends[links[-1]] = last
+        if answer and parts:
+            self._responses[links[-2]] = last
+
+    def _continued(self, parts: list[list[Item]], links: list[bytes]) -> tuple[int, Message | None]:
+        """How many of these messages are the whole of an earlier record, and where that ended."""
+        for count in range(len(parts), 0, -1):
+            if links[count] in self._ends:
+                return count, self._ends[links[count]]
+            # Clients drop a reply's thinking, and write its arguments anew.
+            if links[count - 1] in self._responses and any(item.kind in BY_MODEL for item in parts[count - 1]):
+                return count, self._responses[links[count - 1]]
+        return 0, None
 
     def _items(self, message: Json) -> list[Item]:
         if message["role"] not in ROLES:

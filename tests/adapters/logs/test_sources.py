@@ -127,3 +127,22 @@ def test_usage_is_read_however_its_numbers_are_written(tmp_path, figure):
         [{"messages": chat("a", "b"), "response": {"usage": {"prompt_tokens": figure}}}],
     ]
     assert [replies(read(tmp_path, records))[0].usage.prompt for records in logs] == [900] * 4
+
+
+def logged(history, answer):
+    return {"request": {"messages": history}, "response": {"choices": [{"message": chat("", answer)[1]}]}}
+
+
+def test_a_request_log_stays_one_conversation_where_the_client_rewords_each_reply(tmp_path):
+    history = chat("a", "A", "b", "B", "c", "C", "d")
+    log = read(tmp_path, [logged(history[:count], f"reply {count}") for count in (1, 3, 5, 7)])
+    assert prompts(log) == ["a", "a reply 1 b", "a reply 1 b reply 3 c", "a reply 1 b reply 3 c reply 5 d"]
+
+
+def test_a_request_with_its_response_is_one_request_whatever_the_client_did_to_its_history(tmp_path):
+    log = read(tmp_path, [logged(chat("a", "A", "b"), "B"), logged(chat("b", "B", "c"), "C")])
+    assert prompts(log) == ["a A b", "b B c"]
+
+
+def test_a_request_whose_response_was_not_logged_counts_once_a_later_one_shows_its_reply(tmp_path):
+    assert prompts(read(tmp_path, [{"request": {"messages": MESSAGES[:1]}}, logged(MESSAGES[:3], "TWO")])) == PROMPTS
