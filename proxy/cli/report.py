@@ -10,6 +10,7 @@ from typing import Any
 import click
 import msgspec
 
+from trimtab.adapters.store.clock import DAY
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.queries.groups import GROUPINGS, grouped, joined
 from trimtab.adapters.store.queries.selection import is_known_tenant, latest_id
@@ -23,8 +24,6 @@ from trimtab.proxy.reports.groups import groups_csv, groups_json, groups_text
 from trimtab.proxy.reports.periods import period_in_words, span_of
 from trimtab.proxy.reports.summary import summary_json
 from trimtab.proxy.settings import Settings
-
-DAY = 86_400
 
 
 @click.command()

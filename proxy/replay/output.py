@@ -22,7 +22,7 @@ from trimtab.proxy.replay.estimate import (
     Sums,
     dollars_of,
 )
-from trimtab.proxy.reports.wording import amount
+from trimtab.proxy.reports.wording import amount, counted
 
 Json = dict[str, Any]
 LISTED_FILES = 10
@@ -111,6 +111,8 @@ def _assumptions(estimate: Estimate, job: ReplayJob, sample: bool) -> list[str]:
         "which would no longer have seen it. Each is charged an extra step that fetches the text again.",
         "Aggressive runs without its prose model, helper model and long-term memory.",
     ]
+    if not sample:
+        notes.append("The logs are taken to be of work without the gateway. For other work, see `trimtab report`.")
     if estimate.head_unmeasured and not sample:
         notes.append(
             f"For {estimate.head_unmeasured:,} requests the log has no usage figure, so tokens are counted as four "
@@ -148,7 +150,7 @@ def show(report: Json) -> None:
     if report["sample"]:
         origin = "a GENERATED SAMPLE, not real work. Run `trimtab replay` for your own logs"
     else:
-        origin = ", ".join(f"{_many(count, f'{title} log')}" for title, count in report["logs"].items())
+        origin = ", ".join(counted(count, f"{title} log") for title, count in report["logs"].items())
     console.print(f"Replayed {_scope(report)} from {origin}.", style="bold")
     several = len(report["agents"]) > 1
     for part in report["agents"]:
@@ -167,7 +169,7 @@ def show(report: Json) -> None:
 
 
 def _scope(part: Json) -> str:
-    return f"{_many(part['requests'], 'request')} in {_many(part['conversations'], 'conversation')}"
+    return f"{counted(part['requests'], 'request')} in {counted(part['conversations'], 'conversation')}"
 
 
 def _comparison(part: Json) -> str:
@@ -225,7 +227,7 @@ def _left_out(report: Json) -> list[str]:
         (report["copied_requests"], "request", " copied from another log"),
         (len(report["unreadable"]), "unreadable file", ""),
     )
-    parts = [_many(count, noun) + rest for count, noun, rest in counts if count]
+    parts = [counted(count, noun) + rest for count, noun, rest in counts if count]
     files = [f"  {entry['file']}: {entry['problem']}" for entry in report["unreadable"][:LISTED_FILES]]
     return [f"Skipped: {', '.join(parts)}.", *files] if parts else []
 
@@ -236,7 +238,3 @@ def _table(first: str, *others: str) -> Table:
     for name in others:
         table.add_column(name, justify="right", no_wrap=True)
     return table
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

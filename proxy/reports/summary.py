@@ -21,7 +21,13 @@ def result_in_words(totals: Totals) -> str:
             parts.append(words if share is None else f"{words} ({abs(share):.0%}{of})")
     if not parts and 0 < totals.requests == totals.bypassed_requests:
         return "stayed out, as told"
-    return ", ".join(parts) or "saved nothing"
+    result = ", ".join(parts) or "saved nothing"
+    # Nothing that the gateway sees tells whether an agent would have compacted sooner, and that moves the figure most.
+    return f"{result}, if the agent compacts at {_assumed_sizes(totals)}" if totals.assumed_thresholds else result
+
+
+def _assumed_sizes(totals: Totals) -> str:
+    return " to ".join(f"{size:,}" for size in totals.assumed_thresholds) + " tokens"
 
 
 def summary_line(totals: Totals) -> str:
@@ -79,10 +85,9 @@ def _basis(totals: Totals) -> list[tuple[str, str]]:
         count = counted(totals.direct_compactions, "compaction")
         rows.append(("The estimate includes", f"{count} that the agent would have made without the gateway"))
     if totals.assumed_thresholds:
-        sizes = " to ".join(f"{size:,}" for size in totals.assumed_thresholds)
         where = counted(totals.assumed_conversations, "conversation")
-        words = f"that the agent compacts at {sizes} tokens, in {where}. The setting `compacts_at` states the real size"
-        rows.append(("The estimate assumes", words))
+        words = f"a compaction at {_assumed_sizes(totals)} in {where}. If the agent compacts sooner, less was saved"
+        rows.append(("The estimate assumes", f"{words}. The setting `compacts_at` states the real size"))
     return rows
 
 

@@ -13,8 +13,10 @@ from tests.support.wire import Say
 from trimtab.adapters.store.database import Database
 from trimtab.adapters.store.keys import Keys
 from trimtab.adapters.store.ledger import Ledger, Row
+from trimtab.adapters.store.queries.totals import Money, Totals
 from trimtab.adapters.store.runs import Runs
 from trimtab.proxy.cli import main
+from trimtab.proxy.reports import summary_line
 
 
 @pytest.fixture
@@ -142,6 +144,9 @@ def test_the_report_says_what_the_estimate_assumed_and_why_little_was_saved(stor
     page = report()
     for words in ("compacts at 167,000 tokens", "compacts_at", "1 compaction", "2 calls for omitted text, $2.00"):
         assert words in page
+    assert "less was saved" in page
+    line = summary_line(Totals(1, spent=Money(3), estimated_direct=Money(4), assumed_thresholds=[167_000]))
+    assert line.endswith("saved $1.00 (25%), if the agent compacts at 167,000 tokens")
     assert "too short 1 conversation, $4.00. Nothing" in page
     groups = report("--by", "conversation", "--json")["groups"]
     assert [(group["name"], group["why_little"]) for group in groups] == [("brief", ["too_short"]), ("c", [])]
