@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -57,6 +58,12 @@ class Parsed:
     subscription: bool = False
     origin: Origin = field(default_factory=Origin)
     draw: Draw = field(default_factory=Draw)
+
+    def with_draw(self, draw: Draw) -> "Parsed":
+        """Unlike `dataclasses.replace`, it keeps the links."""
+        drawn = copy(self)
+        vars(drawn)["draw"] = draw
+        return drawn
 
     def links(self) -> list[bytes]:
         """The hash of each prefix of the history, as far as that is sure to recur."""

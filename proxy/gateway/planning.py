@@ -129,7 +129,7 @@ class Planner:
         parsed = Parsed(document, caller, document.rules, prices, endpoint, is_subscription(flight.headers), origin)
         share = configuration.settings.holdout
         if share and conversation.items and (flight.mode != OFF or target.address.counts):
-            return dataclasses.replace(parsed, draw=self._services.holdout.arm_of(flight, parsed, share))
+            return parsed.with_draw(self._services.holdout.arm_of(flight, parsed, share))
         return parsed
 
     def _inputs(self, flight: Flight, parsed: Parsed, replay_only: bool) -> Inputs:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import replace
 from functools import partial
 
 import httpx2
@@ -111,7 +110,7 @@ class Gateway:
                     draw = await asyncio.to_thread(
                         services.holdout.note_reply, parsed, flight.overheard, flight.reply.response_id, flight.time
                     )
-                flight.parsed = parsed if draw == parsed.draw else replace(parsed, draw=draw)
+                flight.parsed = parsed.with_draw(draw)
 
     async def _fail(self, flight: Flight | None, client: Client, error: Exception) -> None:
         """The boundary for whatever a request cannot do without: the client gets an error in its own format."""
