@@ -23,11 +23,9 @@ def result_in_words(totals: Totals) -> str:
         return "stayed out, as told"
     result = ", ".join(parts) or "saved nothing"
     # Nothing that the gateway sees tells whether an agent would have compacted sooner, and that moves the figure most.
-    return f"{result}, if the agent compacts at {_assumed_sizes(totals)}" if totals.assumed_thresholds else result
-
-
-def _assumed_sizes(totals: Totals) -> str:
-    return " to ".join(f"{size:,}" for size in totals.assumed_thresholds) + " tokens"
+    if totals.assumed_thresholds and any(getattr(saved(totals), unit) > 0 for unit in UNITS):
+        result += ", or less if the agent compacts sooner than assumed"
+    return result
 
 
 def summary_line(totals: Totals) -> str:
@@ -85,9 +83,10 @@ def _basis(totals: Totals) -> list[tuple[str, str]]:
         count = counted(totals.direct_compactions, "compaction")
         rows.append(("The estimate includes", f"{count} that the agent would have made without the gateway"))
     if totals.assumed_thresholds:
+        sizes = " to ".join(f"{size:,}" for size in totals.assumed_thresholds)
         where = counted(totals.assumed_conversations, "conversation")
-        words = f"a compaction at {_assumed_sizes(totals)} in {where}. If the agent compacts sooner, less was saved"
-        rows.append(("The estimate assumes", f"{words}. The setting `compacts_at` states the real size"))
+        words = f"that the agent compacts at {sizes} tokens, in {where}. The setting `compacts_at` states the real size"
+        rows.append(("The estimate assumes", words))
     return rows
 
 

@@ -144,9 +144,8 @@ def test_the_report_says_what_the_estimate_assumed_and_why_little_was_saved(stor
     page = report()
     for words in ("compacts at 167,000 tokens", "compacts_at", "1 compaction", "2 calls for omitted text, $2.00"):
         assert words in page
-    assert "less was saved" in page
     line = summary_line(Totals(1, spent=Money(3), estimated_direct=Money(4), assumed_thresholds=[167_000]))
-    assert line.endswith("saved $1.00 (25%), if the agent compacts at 167,000 tokens")
+    assert line.endswith("saved $1.00 (25%), or less if the agent compacts sooner than assumed")
     assert "too short 1 conversation, $4.00. Nothing" in page
     groups = report("--by", "conversation", "--json")["groups"]
     assert [(group["name"], group["why_little"]) for group in groups] == [("brief", ["too_short"]), ("c", [])]
