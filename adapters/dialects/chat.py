@@ -125,7 +125,7 @@ class Chat(Dialect):
 
     def reply(self, field: Field, calls: CallFilter | None) -> Reply:
         # A filter follows one choice, and the gateway hides nothing where there are several.
-        return ChatReply(calls if field("n") in (None, 1) else None, shows_usage=not self.usage_fields(field))
+        return ChatReply(calls if field("n") in (None, 1) else None)
 
     def only_opens(self, event: Json) -> bool:
         if event.get("error") or not fits(event, ChatBody):
@@ -183,8 +183,7 @@ def call_parts(call: Json) -> tuple[str, str]:
 class ChatReply(Reply):
     """Some bridges send a finish after each call. So where calls are read, only the end of the stream ends a round."""
 
-    def __init__(self, calls: CallFilter | None, shows_usage: bool) -> None:
-        self._shows_usage = shows_usage
+    def __init__(self, calls: CallFilter | None) -> None:
         self._envelope: Json = {}
         self._numbering = Numbering()
         self._earlier: Json = {}
@@ -222,7 +221,7 @@ class ChatReply(Reply):
             return event.raw
         choices = chunk.get("choices")
         if not choices:
-            if chunk.get("usage") and not self._shows_usage:
+            if chunk.get("usage") and self.hides_usage:
                 return b""
             return self._hold(chunk, event.raw) if self.filter and (self.ended or self.altered) else event.raw
         if finishes := any(choice.get("finish_reason") for choice in choices):

@@ -33,6 +33,7 @@ class Reply(ABC):
         self.altered = calls is not None and calls.holds_end
         # The prompt size to tell the client, from the one that the provider reports for the first round.
         self.size_to_tell: Callable[[int], int] = lambda reported: reported
+        self.hides_usage = False  # the gateway asked for an event that reports it, and the client did not
         self.rounds = 0
         self.response_id = ""  # by which a later request may continue from it
         self.usage: Usage | None = None

@@ -12,6 +12,7 @@ from trimtab.adapters.dialects.overheard import Overheard
 from trimtab.adapters.dialects.reply import CallFilter, Reply
 from trimtab.adapters.dialects.stream import Decoder, object_in
 from trimtab.policies.compaction import size_to_tell
+from trimtab.policies.provider import Feature
 from trimtab.proxy.gateway.client import Client, until_hang_up
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.holdout import needs_reply
@@ -37,6 +38,7 @@ async def relay_round(
         if plan := flight.plan:
             request = (plan.conversation, plan.outcome.decision, plan.inputs.rules, plan.outcome.sent_tokens)
             flight.reply.size_to_tell = cache(partial(size_to_tell, *request))
+            flight.reply.hides_usage = Feature.USAGE in plan.features
         if is_stream(flight, response):
             await client.start(response.status_code, end_to_end(response.headers.raw, BODY_HEADERS))
     parsed = flight.parsed

@@ -106,6 +106,17 @@ def test_usage_that_the_client_did_not_ask_for_is_booked_and_hidden(gateway, ups
     assert gateway.rows(3)[-1].measured
 
 
+@pytest.mark.parametrize("mode", ["off", "normal"])
+def test_usage_that_an_upstream_sends_unasked_reaches_the_client(gateway, upstream, mode):
+    sent = b"".join(events_of("chat"))
+    upstream.script.append(Raw([sent]))
+
+    response = gateway.http.post(CHAT, json=HELLO | {"stream": True}, headers={"x-trimtab-mode": mode})
+
+    assert "stream_options" not in upstream.last.body
+    assert b'"choices": []' in sent and response.content == sent
+
+
 @pytest.mark.parametrize(("details", "cached"), [({"prompt_tokens_details": {"cached_tokens": 0}}, 0), ({}, None)])
 def test_zero_cached_tokens_stay_distinct_from_no_figure(gateway, upstream, details, cached):
     usage = json.dumps({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1, **details}}).encode()
