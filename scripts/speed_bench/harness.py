@@ -53,7 +53,7 @@ def running(module, *arguments, **variables):
 
 
 @contextmanager
-def gateway(upstream, state_dir=None):
+def gateway(upstream, state_dir=None, **variables):
     # Without a vocabulary on disk, tiktoken would download one.
     tokenizer = "tiktoken" if os.environ.get("TIKTOKEN_CACHE_DIR") else "estimate"
     with tempfile.TemporaryDirectory() as new:
@@ -67,7 +67,7 @@ def gateway(upstream, state_dir=None):
             "--state-dir",
             state,
         ]
-        with running("trimtab.proxy", *arguments, TRIMTAB_TOKENIZER=tokenizer) as server:
+        with running("trimtab.proxy", *arguments, TRIMTAB_TOKENIZER=tokenizer, **variables) as server:
             yield server
 
 
