@@ -1,20 +1,19 @@
 """Each new tool result is reduced once, before its first trip upstream."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from trimtab.policies.cache import HEAD
-from trimtab.policies.conversation import Conversation, Kind
+from trimtab.policies.conversation import Conversation, Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit
 from trimtab.policies.markers import ref_of
 from trimtab.policies.pointable import Pointable, is_whole
 from trimtab.policies.reduction import reduce_output
 from trimtab.policies.reduction.earlier import Earlier
 from trimtab.policies.reduction.purpose import ToolOutput, purpose_of_call
-from trimtab.policies.rereads import first_read
-from trimtab.policies.rewrite.bearings import must_arrive_whole
+from trimtab.policies.rereads import first_reads
+from trimtab.policies.rewrite.bearings import Named, must_arrive_whole, named_by_user
 from trimtab.policies.rewrite.history import History
-from trimtab.policies.steps import call_of
 from trimtab.policies.worksheet import Inputs, Rewrite, Worksheet
 
 
@@ -36,8 +35,8 @@ def reduce_new_results(sheet: Worksheet) -> None:
         else:
             edits = _reduce_all(conversation, decision, inputs, dict.fromkeys(results, False))
     decision.edits |= edits
-    for at in results:
-        if (first := first_read(items, at)) is not None and not is_whole(decision.edits.get(first)):
+    for at, first in first_reads(items, new).items():
+        if not items[at].pinned and not is_whole(decision.edits.get(first)):
             decision.edits[at] = Edit(Cause.REDUCTION, items[first].text, items[first].tokens)
 
 
@@ -64,20 +63,24 @@ def _reduce_all(
         return {}
     made: dict[int, Edit | None] = {}
     reach = inputs.mode.reduction.pointers.reach_tokens
-    pointable = Pointable(conversation.items, decision, made, min(may_omit), reach)
+    items, named = conversation.items, named_by_user(conversation.items)
+    pointable = Pointable(items, decision, made, range(min(may_omit), max(may_omit) + 1), reach)
     sources_stay = not conversation.unknown and not conversation.provider_trims
     for at in sorted(may_omit):
-        made[at] = _reduce(
-            conversation, at, inputs, may_omit[at], partial(pointable.before, at) if sources_stay else None
-        )
+        earlier = partial(pointable.before, at) if sources_stay else None
+        made[at] = _reduce(items, at, pointable.calls.get(at), inputs, may_omit[at], earlier, named)
     return {at: edit for at, edit in made.items() if edit}
 
 
 def _reduce(
-    conversation: Conversation, at: int, inputs: Inputs, may_omit: bool, earlier: Callable[[], Earlier | None] | None
+    items: Sequence[Item],
+    at: int,
+    call: Item | None,
+    inputs: Inputs,
+    may_omit: bool,
+    earlier: Callable[[], Earlier | None] | None,
+    named: Named,
 ) -> Edit | None:
-    items = conversation.items
-    call = call_of(items, at)
     if call is None and not items[at].call_id:
         return None  # it looks like a tool's output, but nothing asked for it
     if items[at].interleaved:
@@ -88,7 +91,7 @@ def _reduce(
     reduce = partial(reduce_output, output, inputs.mode.reduction, inputs.count, earlier=earlier, repacked=repacked)
     # An omission takes the result's images with it, and these are new.
     reduced = reduce(ref_of(items, at, at + 1) if may_omit and not items[at].images else None)
-    if reduced and reduced.omits and must_arrive_whole(items, call, items[at]):
+    if reduced and reduced.omits and must_arrive_whole(call, items[at], named):
         reduced = reduce(None)
     if reduced is None or not reduced.text.strip():
         return None

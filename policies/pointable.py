@@ -7,7 +7,7 @@ from trimtab.policies.authors import is_users_answer
 from trimtab.policies.conversation import Item, Kind, once_per_item
 from trimtab.policies.decision import Cause, Decision, Edit
 from trimtab.policies.reduction.earlier import Earlier, EarlierResult, SeedsByText
-from trimtab.policies.steps import call_of
+from trimtab.policies.steps import calls_of
 
 _FAILED_EDIT = re.compile(
     r"to replace (?:was )?not found|matches of the string|verification failed|Failed to find (?:expected|context)"
@@ -21,13 +21,15 @@ _NAME_CHARS = 160
 class Pointable:
     """Follows the history only as far as it is asked to, since most results are too short for a pointer.
 
-    `made` has the results that are being reduced, from `first` on, each with its edit once that is known.
+    `made` has the results that are being reduced, which lie in `span`, each with its edit once that is known.
     """
 
     def __init__(
-        self, items: Sequence[Item], decision: Decision, made: Mapping[int, Edit | None], first: int, reach: int
+        self, items: Sequence[Item], decision: Decision, made: Mapping[int, Edit | None], span: range, reach: int
     ) -> None:
-        self._items, self._edits, self._made, self._first, self._reach = items, decision.edits, made, first, reach
+        self._items, self._edits, self._made = items, decision.edits, made
+        self._first, self._reach = span.start, reach
+        self.calls = calls_of(items, span)
         self._earlier = Earlier(reach)
         self._next: int | None = None
         self._place = 0
@@ -36,7 +38,7 @@ class Pointable:
 
     def before(self, at: int) -> Earlier | None:
         """None for a result that has to stay as it is. Results are asked for in order."""
-        result, call = self._items[at], call_of(self._items, at)
+        result, call = self._items[at], self.calls.get(at)
         if not call or not result.call_id or is_users_answer(call, result):
             return None
         self._follow(at)
@@ -49,11 +51,14 @@ class Pointable:
 
     def _follow(self, end: int) -> None:
         items, place, result_kind = self._items, self._place, Kind.RESULT
-        edits = {**self._edits, **self._made}
-        for at in range(self._start() if self._next is None else self._next, end):
-            item, edit = items[at], edits.get(at)
+        span = range(self._start() if self._next is None else self._next, end)
+        edits, made = self._edits, self._made
+        if self._next is None:
+            self.calls |= calls_of(items, range(span.start, self._first))
+        for at in span:
+            item, edit = items[at], made[at] if at in made else edits.get(at)
             if item.kind is result_kind:
-                if item.call_id and (call := call_of(items, at)):
+                if item.call_id and (call := self.calls.get(at)):
                     name = _name_of(call)
                     text = "" if item.pinned or not is_whole(edit) else (edit and edit.text) or item.text
                     self._earlier.add(EarlierResult(at, name, text, place, _seeds_of(item)))

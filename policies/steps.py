@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from trimtab.policies.conversation import BY_MODEL, Item, Kind
 
-_SYSTEM, _USER, _CALL = Kind.SYSTEM, Kind.USER, Kind.CALL  # looking a member up is slow in a loop
+# Looking a member up is slow in a loop.
+_SYSTEM, _USER, _ASSISTANT, _CALL, _RESULT = Kind.SYSTEM, Kind.USER, Kind.ASSISTANT, Kind.CALL, Kind.RESULT
 
 
 @dataclass(slots=True)
@@ -46,18 +47,30 @@ def split_steps(items: Sequence[Item], start: int = 0) -> list[Step]:
     return steps
 
 
-def call_of(items: Sequence[Item], result: int) -> Item | None:
-    """The call that a result answers. For an agent without tool calls, that is the assistant's message."""
-    wanted = items[result].call_id
-    caller = _CALL if wanted else Kind.ASSISTANT
-    for at in range(result - 1, -1, -1):
-        item = items[at]
-        if item.call_id == wanted and item.kind is caller:
-            return item
-        # What a person says on approving a call comes before its result, in the same message.
-        if item.kind is _SYSTEM or (item.kind is _USER and not items[result].keyed_as):
+def calls_of(items: Sequence[Item], span: range) -> dict[int, Item]:
+    """The call that each result in `span` answers. For an agent without tool calls, that is the assistant's message."""
+    calls: dict[int, Item] = {}
+    waiting: dict[str | None, list[int]] = {}  # by call id; under None, those that share a message with a person
+    for at in reversed(range(span.stop)):
+        if at < span.start and not waiting:
             break
-    return None
+        item = items[at]
+        if (kind := item.kind) is _RESULT:
+            if at >= span.start:
+                waiting.setdefault(None if item.keyed_as else item.call_id, []).append(at)
+        elif kind is _CALL and item.call_id:
+            calls |= dict.fromkeys(waiting.pop(item.call_id, ()), item)
+        elif kind is _ASSISTANT:
+            calls |= dict.fromkeys([*waiting.pop("", ()), *waiting.pop(None, ())], item)
+        elif kind is _SYSTEM or kind is _USER:
+            # What a person says on approving a call comes before its result, in the same message.
+            waiting = {None: waiting[None]} if kind is _USER and None in waiting else {}
+    return calls
+
+
+def call_of(items: Sequence[Item], result: int) -> Item | None:
+    """Not for a loop over results: each answer takes a pass over the result's step."""
+    return calls_of(items, range(result, result + 1)).get(result)
 
 
 class Turn(Struct, frozen=True):

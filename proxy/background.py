@@ -11,14 +11,14 @@ from cachetools import FIFOCache
 from trimtab.adapters.models import ml_installed
 from trimtab.adapters.models.prose import load_prose_compressor
 from trimtab.adapters.store.verdicts import VerdictStore
-from trimtab.policies.conversation import Item, Kind
+from trimtab.policies.conversation import Item
 from trimtab.policies.helper import HelperModel
 from trimtab.policies.prose import ProseOptions, is_long_prose
 from trimtab.policies.reduction import is_file_read
 from trimtab.policies.reduction.purpose import ToolOutput
 from trimtab.policies.rewrite.judging import ask_model, describe_turns
 from trimtab.policies.rewrite.tasks import Verdicts
-from trimtab.policies.steps import call_of, split_turns
+from trimtab.policies.steps import calls_of, split_turns
 from trimtab.proxy.metrics import Metrics
 
 QUEUED_JOBS = 16
@@ -70,10 +70,10 @@ class Prose:
         self._compressor = cache(load_prose_compressor)
 
     def prepare(self, caller: str, items: Sequence[Item], start: int, options: ProseOptions) -> None:
-        for at in range(start, len(items)):
+        for at, call in sorted(calls_of(items, range(start, len(items))).items()):
             item = items[at]
-            call = call_of(items, at) if item.kind is Kind.RESULT and is_long_prose(item.text, options) else None
-            if call and not is_file_read(ToolOutput(item.text, call.name, call.text)) and _has_models():
+            is_prose = is_long_prose(item.text, options)
+            if is_prose and not is_file_read(ToolOutput(item.text, call.name, call.text)) and _has_models():
                 self.jobs.submit(partial(self._compress, caller, item, options))
 
     def ready(self, caller: str) -> dict[bytes, str]:

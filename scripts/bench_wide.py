@@ -20,10 +20,10 @@ from tests.support.wire import DIALECTS, Say
 NARROW, WIDE = 500, 5_000
 NARROW_RUNS = 5  # their mean counts, since the system gives CPU time in hundredths of a second
 LINES = 52  # a result needs over 50 to be compared with earlier ones
-# No deadline cuts the work short, both steps fit the window, and only a lost cache brings a rewrite.
+# No deadline cuts the work short, and both steps fit the window. A lost cache, and only that, makes a rewrite pay.
 SETTINGS = {
     "TRIMTAB_DEADLINE": "3600",
-    "TRIMTAB_MODELS": json.dumps({model: {"window": 10**8} for model in MODELS.values()}),
+    "TRIMTAB_MODELS": json.dumps({model: {"window": 10**8, "read": 0.01} for model in MODELS.values()}),
     "TRIMTAB_KEEP__PATIENCE": "1e9",
 }
 

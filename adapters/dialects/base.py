@@ -208,8 +208,8 @@ class Dialect(ABC):
     no_tools: ClassVar[Any] = "none"  # the `tool_choice` that forbids calls
 
     @abstractmethod
-    def join(self, first: Json, second: Json) -> Json | None:
-        """One message for two neighbouring pieces, or None where they stay apart."""
+    def join(self, pieces: list[Json]) -> Json | None:
+        """One message for several neighbouring pieces of one role, or None where they stay apart."""
 
     @abstractmethod
     def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json: ...

@@ -85,19 +85,19 @@ class Chat(Dialect):
             return content.split_message(message, content.ROLES[role])
         return [(content.unknown_item(message), message)]
 
-    def join(self, first: Json, second: Json) -> Json | None:
-        if first.get("role") != second.get("role") or first.get("role") == "tool":
+    def join(self, pieces: list[Json]) -> Json | None:
+        if pieces[0].get("role") == "tool":
             return None
-        joined = first | {name: value for name, value in second.items() if name not in first}
-        one, other = first.get("content"), second.get("content")
-        if isinstance(one, str) and isinstance(other, str):
-            joined["content"] = "\n\n".join(filter(None, (one, other)))
-        else:
-            joined["content"] = content.parts_of(one) + content.parts_of(other) if one and other else one or other
-        earlier = first.get("tool_calls") or []
-        if calls := [*earlier, *(_without_copied_signature(call, earlier) for call in second.get("tool_calls") or ())]:
-            joined["tool_calls"] = calls
-        return joined
+        joined, calls = dict(pieces[0]), list(pieces[0].get("tool_calls") or ())
+        for piece in pieces[1:]:
+            joined |= {name: value for name, value in piece.items() if name not in joined}
+            one, other = joined.get("content"), piece.get("content")
+            if isinstance(one, str) and isinstance(other, str):
+                joined["content"] = "\n\n".join(filter(None, (one, other)))
+            else:
+                joined["content"] = content.parts_of(one) + content.parts_of(other) if one and other else one or other
+            calls += [_without_copied_signature(call, calls) for call in piece.get("tool_calls") or ()]
+        return joined | {"tool_calls": calls} if calls else joined
 
     def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json:
         item, message = piece
@@ -195,6 +195,7 @@ class ChatReply(Reply):
         accumulate(self._earlier, self._message)
         self._message = {}
         self._calls: dict[Any, Json] = {}
+        self._latest: dict[int | None, Any] = {}  # for each index, the key of the last call that began with it
         self._numbering.numbers = {}
         self._held: list[tuple[Json, bytes]] = []  # the latest finish and what followed it, as chunks and as bytes
         self._body: Json = {}
@@ -217,7 +218,7 @@ class ChatReply(Reply):
                 event = Event(data_event(chunk))
         if chunk.get("error"):
             self.ended, self.complete = True, False
-            self._calls, self._held = {}, []
+            self._calls, self._latest, self._held = {}, {}, []
             return event.raw
         choices = chunk.get("choices")
         if not choices:
@@ -263,7 +264,9 @@ class ChatReply(Reply):
         # Some servers number no call, give them all the same number, or give each fragment a new id.
         key = (fragment.get("index"), fragment.get("id"))
         if not key[1] or (key not in self._calls and not body.get("name")):
-            key = next((known for known in reversed(self._calls) if known[0] == key[0]), key)
+            key = self._latest.get(key[0], key)
+        if key not in self._calls:
+            self._latest[key[0]] = key
         call = self._calls.setdefault(key, {})
         if call:
             # Some repeat in each fragment what is said once, and clients would join that.

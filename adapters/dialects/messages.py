@@ -128,12 +128,10 @@ class Messages(Dialect):
             return [(content.unknown_item(message), message)]
         return content.split_message(message, content.ROLES[message["role"]], _block_item)
 
-    def join(self, first: Json, second: Json) -> Json | None:
-        if first.get("role") != second.get("role"):
-            return None
-        blocks = [*content.parts_of(first["content"]), *content.parts_of(second["content"])]
+    def join(self, pieces: list[Json]) -> Json | None:
+        blocks = [block for piece in pieces for block in content.parts_of(piece["content"])]
         # Results have to open their message.
-        return first | {"content": sorted(blocks, key=lambda block: _type_of(block) != "tool_result")}
+        return pieces[0] | {"content": sorted(blocks, key=lambda block: _type_of(block) != "tool_result")}
 
     def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json:
         item, message = piece

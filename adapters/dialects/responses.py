@@ -1,6 +1,7 @@
 """OpenAI Responses."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Required, TypedDict
 
 from trimtab.adapters.dialects import content
@@ -119,11 +120,10 @@ class Responses(Dialect):
     def takes_free_text(self, call: Json) -> bool:
         return call.get("type") == "custom_tool_call"
 
-    def join(self, first: Json, second: Json) -> Json | None:
-        role = first.get("role")
-        if role != second.get("role") or role not in ("system", "developer", "user"):
+    def join(self, pieces: list[Json]) -> Json | None:
+        if pieces[0].get("role") not in ("system", "developer", "user"):
             return None
-        return first | {"content": [*self.contents(first), *self.contents(second)]}
+        return pieces[0] | {"content": [part for piece in pieces for part in self.contents(piece)]}
 
     def with_text(self, piece: Piece, text: str, keep_media: bool) -> Json:
         item, message = piece
@@ -240,7 +240,8 @@ class ResponsesReply(Reply):
                 return named_event(value | {"response": with_more_cached(value["response"], "input_tokens", added)})
             return event.raw
         if kind in _ENDING:
-            released = b"".join(self._release(index) for index in list(self._held))
+            listed = {item.get("call_id"): item for item in reversed(self._response.get("output") or ())}
+            released = b"".join(self._release(index, listed) for index in list(self._held))
             if not self._led_to_hidden():
                 released += self._release_thought()
             self._ending = value
@@ -267,15 +268,13 @@ class ResponsesReply(Reply):
                 return earlier
             return earlier + self._emit(value, event)
         self._held[index].append(value)
-        return self._release(index) if done else b""
+        return self._release(index, {}) if done else b""
 
-    def _release(self, index: Any) -> bytes:
+    def _release(self, index: Any, listed: Mapping[str | None, Json]) -> bytes:
+        """`listed` has the items of the finished response, by call id."""
         events = self._held.pop(index)
         announced = next(event["item"] for event in reversed(events) if event.get("item"))
-        listed = (
-            item for item in self._response.get("output") or () if item.get("call_id") == announced.get("call_id")
-        )
-        whole = self._items.get(index) or next(listed, announced)
+        whole = self._items.get(index) or listed.get(announced.get("call_id"), announced)
         if self._is_hidden(whole):
             self.altered = True
             return b""

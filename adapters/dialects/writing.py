@@ -5,6 +5,7 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -165,11 +166,9 @@ def _media(document: Document, position: int) -> list[Json]:
 
 def _joined(dialect: Dialect, messages: Iterable[Json]) -> list[Json]:
     joined: list[Json] = []
-    for message in messages:
-        if joined and (both := dialect.join(joined[-1], message)):
-            joined[-1] = both
-        else:
-            joined.append(message)
+    for _, run in groupby(messages, lambda message: message.get("role")):
+        pieces = list(run)
+        joined += [whole] if len(pieces) > 1 and (whole := dialect.join(pieces)) else pieces
     return joined
 
 

@@ -8,7 +8,7 @@ from trimtab.policies.accounts.threshold import is_compaction
 from trimtab.policies.authors import is_persons
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Cause, Edit
-from trimtab.policies.rereads import first_read, mostly_in, share_in
+from trimtab.policies.rereads import mostly_in, possible_rereads, share_in
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.step_index import Action
 
@@ -39,19 +39,11 @@ def activity_of(served: Served) -> Activity:
     results = [item for item in items[news:] if item.kind is Kind.RESULT]
     failed = sum(item.is_error or item.failed for item in results)
     history = History(items, served.decision)
-    actions = history.actions if results else []
-    reads = [action for action in actions if action.result >= news and not items[action.call].changed_files]
-    seen = _by_subject(items, [action for action in actions if action.result < news], reads)
+    new = history.actions_from(news) if results else []
     rereads, refetches = [], []
-    for action in reads:
-        earlier = {
-            at: one
-            for subject in _subjects(items[action.call])
-            for one in seen[subject]
-            for at in (one.call, one.result)
-        }
-        text = items[first_read(items, action.result) or action.result].text if earlier else ""
-        if earlier and mostly_in(text, [items[at].readable for at in earlier]):
+    for action, text, alike in possible_rereads(items, new, history.actions[: -len(new)] if new else ()):
+        earlier = {at: one for one in alike for at in (one.call, one.result)}
+        if mostly_in(text, [items[at].readable for at in earlier]):
             rereads.append(action.call)
             refetches += [action] * _makes_up(served, history, text, items[action.call], earlier)
     tokens = sum(items[action.call].tokens + items[action.result].tokens for action in refetches)
@@ -85,17 +77,3 @@ def _makes_up(served: Served, history: History, text: str, call: Item, earlier: 
     if not lacking or share_in(text, [items[at].readable for at in earlier]) < 1:
         return False
     return not mostly_in(text, [items[at].readable for at in earlier if at not in lacking])
-
-
-def _subjects(call: Item) -> list[str]:
-    return [call.text, *call.file_names]
-
-
-def _by_subject(items: Sequence[Item], earlier: Sequence[Action], reads: Sequence[Action]) -> dict[str, list[Action]]:
-    """The earlier actions that are about the same as some new read."""
-    found: dict[str, list[Action]] = {subject: [] for action in reads for subject in _subjects(items[action.call])}
-    for action in earlier if found else ():
-        for subject in _subjects(items[action.call]):
-            if subject in found:
-                found[subject].append(action)
-    return found

@@ -44,7 +44,7 @@ class Earlier:
         self._known: SeedsByText = {}
         self._latest: dict[str, EarlierResult] = {}
         self._waiting: list[EarlierResult] = []
-        self._searched: list[EarlierResult] = []
+        self._searched: list[tuple[EarlierResult, frozenset[int]]] = []
 
     def add(self, result: EarlierResult) -> None:
         """A pointer names the latest result of a call, so this one hides any other of the same call."""
@@ -57,14 +57,18 @@ class Earlier:
 
     def holders(self, text: str) -> dict[int, EarlierResult]:
         """For those seeds of a new result that were shown before, the latest result that has each."""
-        self._searched += [result for result in self._waiting if result.text and self._is_usable(result)]
+        usable = (result for result in self._waiting if result.text and self._is_usable(result))
+        self._searched += [(result, seeds) for result in usable if (seeds := _seeds(result.text, result.known))]
         self._waiting.clear()
         wanted = _seeds(text, self._known)
-        found: dict[int, EarlierResult | None] = {}
-        for result in self._searched:
-            if shared := wanted & _seeds(result.text, result.known):
-                found.update(dict.fromkeys(shared, result if self._is_usable(result) else None))
-        return {seed: result for seed, result in found.items() if result}
+        found: dict[int, EarlierResult] = {}
+        for result, seeds in reversed(self._searched):
+            if not wanted or self._place - result.place > self._reach:
+                break
+            if shared := wanted & seeds:
+                wanted -= shared
+                found |= dict.fromkeys(shared if self._is_usable(result) else (), result)
+        return found
 
     def _is_usable(self, result: EarlierResult) -> bool:
         return self._latest[result.call] is result and self._place - result.place <= self._reach

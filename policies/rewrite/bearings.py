@@ -4,7 +4,7 @@ A brief is what the work goes by: a specification, ticket, plan, loaded skill or
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ _KEEPS_ONE_LIST = re.compile(r"todo|update_?plan", re.IGNORECASE)  # each call r
 _READER = re.compile(r"^\w*(?i:read|view|fetch)|\b(?:cat|sed -n|nl|head|curl|wget|pdftotext|pandoc) ")
 _REFERENCE = re.compile(r"https?://[^\s\"'<>)\]]{4,}[\w/]|\b[A-Z][A-Z0-9]{1,9}-\d+\b")
 
+Named = Callable[[str], bool]  # whether the user has written this name
+
 
 class _Fetch(NamedTuple):
     brief: bool  # by its kind, whoever asked for it
@@ -46,7 +48,7 @@ class _Fetch(NamedTuple):
 
 def bearings(history: History) -> set[int]:
     """The calls and results that stay. Of several copies of a brief, the newest does."""
-    items, named = history.items, cache(_user_text(history.items).__contains__)
+    items, named = history.items, cache(named_by_user(history.items))
     changed = {name for action in history.actions for name in items[action.call].changed_names}
     requests = _requests(history)
     in_use_from = requests[-BRIEF_TURNS] if len(requests) >= BRIEF_TURNS else 0
@@ -67,12 +69,24 @@ def bearings(history: History) -> set[int]:
     return kept
 
 
-def must_arrive_whole(items: Sequence[Item], call: Item | None, result: Item) -> bool:
+def must_arrive_whole(call: Item | None, result: Item, named: Named) -> bool:
     """For a new result, which is otherwise shortened if it is very long."""
     if call is None or is_users_answer(call, result):
         return is_users_answer(call, result)
     fetch = _fetch(call)
-    return fetch.brief or bool(fetch.others and any(map(_user_text(items).__contains__, fetch.others)))
+    return fetch.brief or any(map(named, fetch.others))
+
+
+def named_by_user(items: Sequence[Item]) -> Named:
+    """The history is read at the first question, since most requests ask none."""
+    said: list[str] = []
+
+    def named(name: str) -> bool:
+        if not said:
+            said.append(_user_text(items))
+        return name in said[0]
+
+    return named
 
 
 def _requests(history: History) -> list[int]:

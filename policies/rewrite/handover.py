@@ -11,7 +11,7 @@ from trimtab.policies.memory.model import FinishedTask, MemoryTurn
 from trimtab.policies.memory.repeats import marked
 from trimtab.policies.redaction import redact, secrets_in
 from trimtab.policies.rewrite.tasks import Task, Verdicts, tasks_in
-from trimtab.policies.steps import call_of
+from trimtab.policies.steps import calls_of
 from trimtab.policies.terms import argument_text
 
 _SPOKEN = (Kind.USER, Kind.ASSISTANT)
@@ -75,16 +75,15 @@ def _turns(items: Sequence[Item], positions: set[int]) -> dict[int, MemoryTurn]:
     }
     if not positions.isdisjoint(spoken):
         spoken = dict(zip(spoken, marked(list(spoken.values())), strict=True))
+    calls = calls_of(items, range(len(items)))
     return {
-        at: spoken.get(at) or _output(items, at)
+        at: spoken.get(at) or _output(items[at], calls.get(at) if items[at].call_id else None)
         for at in sorted(positions)
         if at in spoken or items[at].kind is Kind.RESULT
     }
 
 
-def _output(items: Sequence[Item], at: int) -> MemoryTurn:
-    item = items[at]
-    call = call_of(items, at) if item.call_id else None
+def _output(item: Item, call: Item | None) -> MemoryTurn:
     if not call:
         return MemoryTurn("tool", item.text)
     # A call's values are kept without their names, which are what marks some as secrets.

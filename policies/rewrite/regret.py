@@ -1,11 +1,10 @@
 """Noticing that the model has fetched again what was omitted, and what that says about omitting more."""
 
-from trimtab.policies.conversation import Item, Kind, once_per_item
+from trimtab.policies.conversation import Kind
 from trimtab.policies.decision import Addition, Cause
 from trimtab.policies.provider import Rules
-from trimtab.policies.rereads import first_read, mostly_in
+from trimtab.policies.rereads import first_reads, mostly_in, possible_rereads
 from trimtab.policies.rewrite.history import History
-from trimtab.policies.rewrite.step_index import Action
 
 REMEMBERED_STEPS = 50  # for so long the new copy stays, and the conversation is cut less
 GROWTH, MOST_GROWTH = 0.25, 2.0  # of what stays, for each regret
@@ -20,28 +19,13 @@ def find_regrets(history: History, since: int) -> list[int]:
     # A recall stands behind the last item of the request that it answered.
     unseen = (at for at in additions if at >= since - 1 and at not in history.decision.regrets)
     found = [at for at in unseen if any(map(_is_recall, additions[at]))]
-    new = [action for action in history.actions_from(since) if not items[action.call].changed_files]
-    omitted = _omitted_alike(history, new)
-    for action in new:
-        subjects = _subjects(items[action.call])
-        alike = (one for one in omitted if one.result < action.result and subjects & _subjects(items[one.call]))
-        earlier = [items[at].readable for one in alike for at in (one.call, one.result) if history.has_left(at)]
-        if earlier and mostly_in(items[first_read(items, action.result) or action.result].text, earlier):
+    edits = history.decision.edits
+    edited = (action for action in history.actions if action.result in edits or action.call in edits)
+    for action, text, alike in possible_rereads(items, history.actions_from(since), edited):
+        omitted = [items[at].readable for one in alike for at in (one.call, one.result) if history.has_left(at)]
+        if omitted and mostly_in(text, omitted):
             found.append(action.result)
     return sorted(found)
-
-
-def _omitted_alike(history: History, new: list[Action]) -> list[Action]:
-    """The actions that have been shortened, and that make the same call as a new one or are about the same file."""
-    items, edits = history.items, history.decision.edits
-    subjects = frozenset[str]().union(*(_subjects(items[action.call]) for action in new))
-    edited = [action for action in history.actions if action.result in edits or action.call in edits] if new else []
-    return [action for action in edited if not subjects.isdisjoint(_subjects(items[action.call]))]
-
-
-@once_per_item
-def _subjects(call: Item) -> frozenset[str]:
-    return frozenset([call.text, *call.file_names])
 
 
 def recent_regrets(history: History) -> list[int]:
@@ -50,9 +34,9 @@ def recent_regrets(history: History) -> list[int]:
 
 def wanted_again(history: History) -> set[int]:
     """The results that stay for a while: those fetched again, and those that the agent pointed to when asked again."""
-    recent = (action.result for action in history.latest_actions(REMEMBERED_STEPS))
-    pointed_to = filter(None, (first_read(history.items, at) for at in recent))
-    return {*recent_regrets(history), *pointed_to}
+    recent = history.latest_actions(REMEMBERED_STEPS)
+    pointed_to = first_reads(history.items, range(recent[0].result, len(history.items))) if recent else {}
+    return {*recent_regrets(history), *pointed_to.values()}
 
 
 def caution(history: History) -> float:

@@ -13,6 +13,7 @@ from msgspec import msgpack
 
 from trimtab.adapters.store.ledger import Row
 from trimtab.policies.conversation import Conversation, Item
+from trimtab.policies.steps import calls_of
 from trimtab.policies.worksheet import Outcome
 from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.inspector.copies import (
@@ -102,7 +103,7 @@ class TextBuffer:
         if not outline.settled:
             outline = replace(outline, title=title_of(items), settled=conversation.reply_end > 0)
         recalled = (recall_label(items, call.name, call.text) for call in flight.recalled)
-        if fetched := (*(f"Repeated {label_of(items, at)}" for at in flight.repeated), *recalled):
+        if fetched := (*(f"Repeated {label_of(items[at])}" for at in flight.repeated), *recalled):
             outline = replace(outline, fetches=(*outline.fetches, (row.time, fetched))[-MOST_FETCHES:])
         if flight.plan:
             outline = self._copy_changes(name, outline, conversation, flight.plan.outcome)
@@ -137,13 +138,16 @@ class TextBuffer:
         start = max(min(seen, conversation.reply_end), conversation.length - CATCH_UP_ITEMS)
         if outcome.rewrite:
             start = min(start, max(outcome.rewrite.start, 0))
+        edits = [decision.edits[at] for at in range(start, conversation.length) if at in decision.edits]
+        first = min([start, *(source for edit in edits for source in edit.sources)])
+        calls = calls_of(items, range(first, conversation.length)) if edits else {}
         for at in range(start, conversation.length):
             if (edit := decision.edits.get(at)) and (is_shortening(edit) or is_note(edit)):
                 key = name, at, edit.cause.value, edit.tokens, items[at].key
                 with self._lock:
                     is_new = key not in self._changes
                 if is_new:
-                    yield key, (omission if is_note(edit) else shortening)(items, at, edit)
+                    yield key, (omission if is_note(edit) else shortening)(items, at, edit, calls)
         for fold in decision.folds if outcome.rewrite or not seen else ():
             if fold.note >= start:
                 yield (name, fold.first), folding(items, decision, fold)

@@ -4,7 +4,7 @@ A text is kept whole and compressed, and masked when it is shown. A label is mas
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from trimtab.policies.authors import request_of
@@ -91,18 +91,19 @@ def is_note(edit: Edit) -> bool:
     return edit.text is not None and edit.cause is Cause.KEEP_LAST and edit.omits
 
 
-def shortening(items: Sequence[Item], at: int, edit: Edit) -> Change:
+def shortening(items: Sequence[Item], at: int, edit: Edit, calls: Mapping[int, Item]) -> Change:
     item = items[at]
     causes = tuple(name for name, _ in edit.passes) or (edit.cause.value,)
     # A pointer quotes the start of the call whose result it points into.
-    calls = filter(None, (call_of(items, source) for source in edit.sources))
-    texts = Texts.of(item.text, edit.text or "", (form for call in calls for form in (call.text, call.readable)))
-    return Change(at, at + 1, label_of(items, at), causes, False, False, edit.omits, item.tokens, edit.tokens, texts)
+    quoted = filter(None, map(calls.get, edit.sources))
+    texts = Texts.of(item.text, edit.text or "", (form for call in quoted for form in (call.text, call.readable)))
+    label = label_of(calls.get(at, item))
+    return Change(at, at + 1, label, causes, False, False, edit.omits, item.tokens, edit.tokens, texts)
 
 
-def omission(items: Sequence[Item], at: int, edit: Edit) -> Change:
+def omission(items: Sequence[Item], at: int, edit: Edit, calls: Mapping[int, Item]) -> Change:
     """A result or a screenshot and its note, or a call and its short form."""
-    change, item = shortening(items, at, edit), items[at]
+    change, item = shortening(items, at, edit, calls), items[at]
     part = "Arguments" if item.kind is Kind.CALL else "Result" if item.text or item.call_id else "Image"
     return replace(change, label=f"{part} of {change.label}" if change.label else part, omitted=True)
 
@@ -136,9 +137,8 @@ def task_notes(items: Sequence[Item], tasks: Sequence[Task]) -> Iterator[TaskNot
         yield TaskNote(task.first, task.end, objective, task.state.value, detail, task.phase, tokens)
 
 
-def label_of(items: Sequence[Item], at: int) -> str:
-    """A result goes by its call."""
-    item = (call_of(items, at) if items[at].kind is Kind.RESULT else None) or items[at]
+def label_of(item: Item) -> str:
+    """A result goes by the label of its call."""
     # A call's values are shown without the names that may mark them as secrets.
     shown = Mask([item.text])(item.readable) if item.kind is Kind.CALL else redact(without_colours(item.text))
     return excerpt(f"{item.name} {shown}", LINE_CHARACTERS)
@@ -155,7 +155,8 @@ def recall_label(items: Sequence[Item], name: str, arguments: str) -> str:
     if not (span := resolve(items, asked.ref)):
         return "A recall of something unknown"
     lines = f"lines {asked.start:,} to {asked.end:,} of " if asked.end else ""
-    what = label_of(items, span.start) if len(span) == 1 else f"items {span.start + 1:,} to {span.stop:,}"
+    first = call_of(items, span.start) or items[span.start]
+    what = label_of(first) if len(span) == 1 else f"items {span.start + 1:,} to {span.stop:,}"
     return f"Recalled {lines}{what}"
 
 

@@ -36,3 +36,14 @@ def test_a_file_that_the_agent_has_lately_pointed_to_stays(reader, upstream):
     read(reader, ANSWERS[0], file_path="/app/cart.py", limit=80)
     reader.work_until_rewritten()
     assert upstream.last.text.count(FILE) == 1 and ANSWERS[0] in upstream.last.text
+
+
+@pytest.mark.parametrize("other", ["/app/my cart.py", "/app/{my}cart.py"])
+def test_a_file_with_a_like_name_is_not_taken_for_the_one_that_was_read(reader, upstream, other):
+    read(reader, output(902, 80), file_path="/app/mycart.py")
+    read(reader, output(903, 80), file_path=other)
+    reader.work(6)
+    reader.lose_cache().work(1)
+    read(reader, ANSWERS[0], file_path="/app/mycart.py")
+    reader.send()
+    assert upstream.last.blocks[-1][1] == output(902, 80)

@@ -6,6 +6,7 @@ import pytest
 
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Cause, Edit
+from trimtab.policies.steps import calls_of
 from trimtab.proxy.inspector.copies import MOST_CHARACTERS, Texts, label_of, shortening, title_of
 
 KEY_LINES = [base64.b64encode(Random(line).randbytes(48)).decode() for line in range(25)]
@@ -63,7 +64,7 @@ def test_a_huge_text_is_not_kept():
 def test_labels_and_titles_are_masked_before_they_are_cut():
     text = f"{'word ' * 37}{TOKEN}"
     call = Item(Kind.CALL, json.dumps({"password": "Tr0ub4dor-x", "command": text[15:]}), "1", "run")
-    for line in (title_of([Item(Kind.USER, text)]), label_of([call], 0)):
+    for line in (title_of([Item(Kind.USER, text)]), label_of(call)):
         assert "word" in line and "ghp_" not in line and "Tr0ub" not in line
 
 
@@ -73,4 +74,7 @@ def test_a_secret_that_a_pointer_cuts_off_is_masked(shown):
     call = Item(Kind.CALL, f'{opening}{TOKEN}"}}', "1", "run")
     items = [call, Item(Kind.RESULT, "lines", "1"), Item(Kind.CALL, "{}", "2", "run"), Item(Kind.RESULT, "lines", "2")]
     edit = Edit(Cause.REDUCTION, f"[result of run {call.text[:160]}…]", sources=(1,))
-    assert shortening(items, 3, edit).texts.masked()[1] == f"[result of run {opening}[redacted]…]"
+    assert (
+        shortening(items, 3, edit, calls_of(items, range(len(items)))).texts.masked()[1]
+        == f"[result of run {opening}[redacted]…]"
+    )
