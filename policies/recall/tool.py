@@ -11,6 +11,7 @@ from typing import NamedTuple
 from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Decision
 from trimtab.policies.markers import RECALL_TOOL, ref_of, refs_in, resolve
+from trimtab.policies.reduction.pointers import pointers_in
 
 DESCRIPTION = (
     "Get back exact text omitted at a [trimtab ...] marker: pass its ref, or a query to search all omitted text."
@@ -40,6 +41,10 @@ LIMIT_REACHED = "No more recalls are possible in this reply. Go on with what you
 COPIED_MARKER = (
     "Not run: the arguments contain a [trimtab ...] marker, which stands for omitted text and is not that text. "
     f"Get the original with {RECALL_TOOL}, then make the call again without the marker."
+)
+COPIED_POINTER = (
+    "Not run: the arguments contain a [trimtab: ...] note, which stands for lines that an earlier result shows. "
+    "Make the call again with those lines in its place."
 )
 
 
@@ -73,16 +78,19 @@ class Archive:
     decision: Decision
     page: int = PAGE_CHARACTERS
 
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether the prompt has markers or pointers, which a call might copy as if they were the text."""
+        return self.decision.omits or any(edit.sources for edit in self.decision.edits.values())
+
     def intercepts(self, name: str, arguments: str) -> bool:
         """Whether a call is the gateway's to answer. The client would write a copied marker into a file."""
-        if name == RECALL_TOOL:
-            return True
-        return any(resolve(self.items, ref) for ref in refs_in(arguments)) and self.decision.omits
+        return name == RECALL_TOOL or self._copies_marker(arguments) or self._copies_pointer(arguments)
 
     def answer(self, name: str, arguments: str, remembered: str = "") -> str:
         """`remembered` is what long-term memory has for the call's `memory_query`."""
         if name != RECALL_TOOL:
-            return COPIED_MARKER
+            return COPIED_MARKER if self._copies_marker(arguments) else COPIED_POINTER
         if (asked := parsed_arguments(arguments)) is None:
             return "The arguments must be a JSON object with `ref` (and whole line numbers) or `query`."
         ref, query, start, end, offset = asked
@@ -107,6 +115,16 @@ class Archive:
         asked = parsed_arguments(arguments) if name == RECALL_TOOL else None
         span = resolve(self.items, asked.ref) if asked else None
         return span.start if span and len(span) == 1 and self.items[span.start].images else None
+
+    def _copies_marker(self, arguments: str) -> bool:
+        return any(resolve(self.items, ref) for ref in refs_in(arguments)) and self.decision.omits
+
+    def _copies_pointer(self, arguments: str) -> bool:
+        """One that the gateway wrote. A file may quote another."""
+        if not (copied := pointers_in(arguments)):
+            return False
+        pointing = ((self.items[at].text, edit.text or "") for at, edit in self.decision.edits.items() if edit.sources)
+        return any(copied & (pointers_in(sent) - pointers_in(original)) for original, sent in pointing)
 
     def _label(self, at: int) -> str:
         item = self.items[at]

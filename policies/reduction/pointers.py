@@ -3,6 +3,8 @@
 The run's first and last lines stay. Each occurs once in the earlier result, so the two say exactly what is meant.
 """
 
+import re
+
 from pydantic import Field
 
 from trimtab.policies.reduction.draft import Draft, LosslessOptions
@@ -10,6 +12,7 @@ from trimtab.policies.reduction.earlier import SEED_LINES, EarlierResult, seeds_
 from trimtab.policies.reduction.margins import NUMBERING_TOOLS, split_margins
 
 _OWN_NOTE = "[trimtab"
+_POINTER = re.compile(r"\[trimtab: (?:lines \d+-\d+|\d+ lines) here are not shown twice")
 _LANDMARK_CHARS = 12
 
 
@@ -69,6 +72,11 @@ def _first_number(source: EarlierResult, start: int, count: int) -> int | None:
     numbers = enumerate(source.lines[0][start : start + count])
     firsts = {number - step for step, number in numbers if number is not None}
     return firsts.pop() if len(firsts) == 1 else None
+
+
+def pointers_in(text: str) -> set[str]:
+    """How each begins."""
+    return set(_POINTER.findall(text))
 
 
 def _pointer(here: int | None, there: int | None, count: int, call: str) -> str:

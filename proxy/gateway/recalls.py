@@ -35,7 +35,7 @@ class Recalls:
         declared = plan.outcome.outbound.recall
         intercepts = self._archive.intercepts if declared else lambda name, arguments: False
         self.filter = CallFilter(
-            intercepts, declared and plan.outcome.decision.omits, declared, plan.outcome.keeps_note
+            intercepts, declared and self._archive.has_stand_ins, declared, plan.outcome.keeps_note
         )
         self._exchange = Exchange()
         self._shown: list[Item] = []  # the reply, as the client will send it back

@@ -11,7 +11,7 @@ from tests.support.upstream import Raw, error
 from tests.support.wire import Say, ToolCall
 from tests.support.wire.parts import named_event
 from trimtab.policies.markers import RECALL_TOOL, marker, refs_in
-from trimtab.policies.recall.tool import COPIED_MARKER, LIMIT_REACHED
+from trimtab.policies.recall.tool import COPIED_MARKER, COPIED_POINTER, LIMIT_REACHED
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -159,6 +159,27 @@ def test_a_call_that_copies_a_marker_never_reaches_the_client(agent, upstream, s
 
     assert agent.pending == []
     assert results_in(upstream.last)[-1] == COPIED_MARKER
+
+
+@both_ways
+def test_a_call_that_copies_a_pointer_never_reaches_the_client(agent, upstream, stream):
+    agent.system = "You are a careful agent. " * 1_000
+    for text in (output(1), f"# Changed.\n{output(1)}"):
+        agent.send(Say(calls=[("shell", {"command": "cat a.py"})]))
+        agent.results(text)
+    agent.fork().send()
+    shown = results_in(upstream.last)[-1]
+    assert "not shown twice" in shown and not refs_in(upstream.last.text)
+    quoted = "[trimtab: 7 lines here are not shown twice]"
+
+    copying, quoting = (Say(calls=[("shell", {"command": f"echo '{text}' > b.py"})]) for text in (shown, quoted))
+    agent.send(copying, quoting, sdk=True, stream=stream)
+
+    assert results_in(upstream.last)[-1] == COPIED_POINTER
+    assert [quoted in text for _, text, _ in agent.said] == [True]
+    continuation = upstream.last
+    agent.results("").send()
+    assert upstream.last.extends(continuation)
 
 
 def test_a_marker_of_another_conversation_is_ordinary_text(agent):
