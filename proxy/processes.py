@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from trimtab.adapters import owners
@@ -16,16 +16,18 @@ from trimtab.adapters import owners
 class RunningGateway:
     pid: int
     url: str
+    # By dialect, as it started, and without passwords. Flags may have made them other than the settings file's.
+    upstreams: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @contextmanager
-def registered(state_dir: Path, url: str) -> Iterator[None]:
+def registered(state_dir: Path, url: str, upstreams: dict[str, str] | None = None) -> Iterator[None]:
     """Lists this process among the running gateways of the state folder."""
     file = state_dir / "gateways" / f"{os.getpid()}.json"
     # A full or unwritable disk must not keep the gateway from relaying.
     with suppress(OSError):
         owners.make_file(file)
-        file.write_text(json.dumps(asdict(RunningGateway(os.getpid(), url))))
+        file.write_text(json.dumps(asdict(RunningGateway(os.getpid(), url, upstreams or {}))))
     try:
         yield
     finally:

@@ -21,6 +21,7 @@ from trimtab.proxy.routing import refuse_loops
 from trimtab.proxy.services import Services
 from trimtab.proxy.settings import Settings, SettingsError, check_shared_keys
 from trimtab.proxy.settings_file import migrate_settings
+from trimtab.proxy.setup.addresses import shown_upstreams
 from trimtab.proxy.workers import CANNOT_START, Supervisor
 
 BACKLOG = 2_048
@@ -44,7 +45,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         runner = build_server(services) if settings.workers == 1 else _supervisor(services)
         url = local_url(host, port)
         stop_on_signals(runner)
-        with registered(settings.state_dir, url):
+        with registered(settings.state_dir, url, shown_upstreams(settings)):
             announce(url)
             runner.run([listener])
 

@@ -18,6 +18,7 @@ from trimtab.proxy.cli.options import FLAGS, given_flags, plain_errors, with_set
 from trimtab.proxy.cli.team_options import refuse_local_flags, with_team
 from trimtab.proxy.configuration import Catalog
 from trimtab.proxy.origin import storable
+from trimtab.proxy.printable import printable
 from trimtab.proxy.reports.summary import summary_line, summary_markdown
 from trimtab.proxy.run_prefix import Identity
 from trimtab.proxy.settings import Settings, load_settings
@@ -26,7 +27,7 @@ from trimtab.proxy.setup.foreground import Foreground, exit_like
 from trimtab.proxy.setup.local_gateways import last_lines, local_user, private_gateway
 from trimtab.proxy.setup.redirection import agent_of, redirection
 from trimtab.proxy.setup.team import UNENCRYPTED, Team
-from trimtab.proxy.setup.team_redirection import require_fitting_keys, team_for, team_invocation
+from trimtab.proxy.setup.team_redirection import require_fitting_agent, team_for, team_invocation, withheld_keys
 from trimtab.proxy.team_routes import finish_run
 
 # Whatever the settings say about a shared gateway, this one serves only its command.
@@ -64,11 +65,7 @@ def run(settings: Settings, command: tuple[str, ...], label: str | None, team: T
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-")))
         if team:
-            terms = team.terms()
-            require_fitting_keys(team, terms, agent, launch)
-            if team.is_unencrypted:
-                click.echo(f"trimtab: {UNENCRYPTED}", err=True)
-            code = _execute(team_invocation(team, terms, identity, words, launch, scratch), stack)
+            code = _execute(_for_team(team, identity, words, agent, launch, scratch), stack)
             _summarise(partial(team.finish, identity.run, code))
         else:
             code = _run_with_own_gateway(settings, identity, words, launch, scratch, stack)
@@ -92,6 +89,22 @@ def _launch(agent: Agent, arguments: list[str], team: Team | None) -> Launch | N
             raise
         click.echo(f"trimtab: {agent.title} gets only the base URL variables, which it may ignore: {error}", err=True)
         return None
+
+
+def _for_team(
+    team: Team, identity: Identity, command: list[str], agent: Agent | None, launch: Launch | None, scratch: Path
+) -> Invocation:
+    terms = team.terms()
+    if agent and launch:
+        require_fitting_agent(team, terms, agent, launch)
+    if team.is_unencrypted:
+        click.echo(f"trimtab: {UNENCRYPTED}", err=True)
+    invocation = team_invocation(team, terms, identity, command, launch, scratch)
+    # An agent may use these variables for its own provider, which has just been checked.
+    for variable, reason in ({} if launch else withheld_keys(team, terms)).items():
+        del invocation.variables[variable]
+        click.echo(printable(f"trimtab: the command does not get {variable}, because {reason}"), err=True)
+    return invocation
 
 
 def _run_with_own_gateway(

@@ -7,7 +7,7 @@ from pydantic import HttpUrl, ValidationError
 
 from trimtab.adapters.agents.base import Api
 from trimtab.adapters.dialects import DIALECTS
-from trimtab.proxy.routing import join
+from trimtab.proxy.routing import join, upstream_for
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup import SetupError
 
@@ -56,3 +56,7 @@ def shown(url: object) -> str:
     """Without a password or query."""
     parts = urlsplit(str(url))
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+
+
+def shown_upstreams(settings: Settings) -> dict[str, str]:
+    return {name: shown(upstream_for(settings, dialect)[0]) for name, dialect in DIALECTS.items()}

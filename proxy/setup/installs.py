@@ -80,6 +80,10 @@ def plan_install(settings: Settings, agent: Agent, typed_upstream: str | None) -
         upstream = provider.base_url
     if is_gateway(settings, parsed(upstream, agent.title)):
         raise SetupError(f"the upstream of {agent.title} would be this gateway: name the provider with --upstream")
+    former = settings.routes.get(route)
+    if former and not holds and former.upstream != HttpUrl(upstream):
+        # A session that is still open sends the former provider's key, which must not reach the new one.
+        route = _free_route(settings, agent)
     url = base_url_at(f"{configured_url(settings)}/via/{route}", provider.api, upstream)
     if earlier and holds and earlier.url == url:
         after, undo = before, earlier.undo
@@ -122,7 +126,7 @@ def save_route(settings: Settings, plan: Installation) -> None:
                 document[name] = getattr(settings, name)
         routes = document.setdefault("routes", tomlkit.table(is_super_table=True))
         if plan.receipt.route not in routes:
-            routes[plan.receipt.route] = {"upstream": plan.upstream, "user": local_user(settings), "project": "auto"}
+            routes[plan.receipt.route] = {"upstream": plan.upstream, **_owner(settings, plan.agent)}
         elif HttpUrl(str(routes[plan.receipt.route]["upstream"])) != HttpUrl(plan.upstream):
             routes[plan.receipt.route]["upstream"] = plan.upstream
         if plan.receipt_key and "receipt_key" not in routes[plan.receipt.route]:
@@ -143,14 +147,16 @@ def apply(settings: Settings, plan: Installation) -> None:
     if plan.agent.document() != plan.before:
         raise SetupError(f"{plan.before.file} changed just now; run the command again")
     # The receipt comes first, so that no change is ever without one.
-    record = receipt_file(settings, plan.receipt.route)
-    earlier = files.read(record)
+    earlier, record = receipt_for(settings, plan.agent), receipt_file(settings, plan.receipt.route)
+    recorded = files.read(record)
     save_receipt(settings, plan.receipt, plan.receipt_key)
     try:
         plan.after.save()
     except files.ConfigError:
-        files.put(record, earlier)
+        files.put(record, recorded)
         raise
+    if earlier and earlier.route != plan.receipt.route:
+        _forget(settings, earlier)
     if plan.skill:
         files.put(plan.agent.skill_file, plan.skill)
 
@@ -163,8 +169,7 @@ def undo_install(settings: Settings, agent: Agent, receipt: Receipt, restored: C
         with suppress(OSError):
             skill.parent.rmdir()
             skill.parent.parent.rmdir()
-    receipt_file(settings, receipt.route).unlink()
-    _remove_route(settings, receipt.route)
+    _forget(settings, receipt)
 
 
 def needs_access_key(settings: Settings) -> bool:
@@ -190,6 +195,19 @@ def _finished(settings: Settings, plan: Installation, earlier: Receipt | None) -
     key = (key_of(settings, receipt.route) or secrets.token_urlsafe(24)) if receipt.has_secret else None
     ours = _skill_is_ours(plan.agent, earlier)
     return dataclasses.replace(plan, receipt=receipt, receipt_key=key, skill=skill if ours else None)
+
+
+def _owner(settings: Settings, agent: Agent) -> dict[str, str]:
+    """The user and project of a new route. Memory goes by them, so they outlast a switch of provider."""
+    earlier = receipt_for(settings, agent)
+    if earlier and (former := settings.routes.get(earlier.route)):
+        return former.model_dump(include={"user", "project"}, exclude_none=True)
+    return {"user": local_user(settings), "project": AUTO_PROJECT}
+
+
+def _forget(settings: Settings, receipt: Receipt) -> None:
+    receipt_file(settings, receipt.route).unlink()
+    _remove_route(settings, receipt.route)
 
 
 def _remove_route(settings: Settings, route: str) -> None:

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 from trimtab.adapters.agents import AGENTS
 from trimtab.adapters.agents.base import Agent, Api, Invocation, Launch
 from trimtab.adapters.dialects import DIALECTS
+from trimtab.proxy.processes import running_gateways
 from trimtab.proxy.routing import upstream_for
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup import SetupError
-from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, is_local, parsed
+from trimtab.proxy.setup.addresses import base_url_at, completed, is_gateway, is_local, parsed, shown_upstreams
 
 AGENT_ROUTE = "run"
 WINDOWS_SUFFIXES = (".exe", ".cmd", ".bat")
@@ -64,8 +65,8 @@ def redirection(settings: Settings, flags: Mapping[str, str], command: list[str]
     """A flag wins; then what the command would have used by itself; then the settings; then the makers' APIs."""
 
     def upstream(api: Api, flagged: bool, *earlier: tuple[str, str | None]) -> str:
-        own = (_behind_gateway(settings, address, source) for source, address in earlier if not flagged)
-        return next(filter(None, own), None) or completed(upstream_for(settings, DIALECTS[api])[0], api)
+        own = (_behind_gateway(settings, api, address, source) for source, address in earlier if not flagged)
+        return next(filter(None, own), None) or _configured(settings, api)
 
     openai, anthropic = ((name, os.environ.get(name)) for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"))
     for_openai = upstream("chat", "upstream" in flags, openai)
@@ -79,7 +80,11 @@ def redirection(settings: Settings, flags: Mapping[str, str], command: list[str]
     return Redirection(command, for_openai, for_messages, launch, for_agent)
 
 
-def _behind_gateway(settings: Settings, address: str | None, source: str) -> str | None:
+def _configured(settings: Settings, api: Api) -> str:
+    return completed(upstream_for(settings, DIALECTS[api])[0], api)
+
+
+def _behind_gateway(settings: Settings, api: Api, address: str | None, source: str) -> str | None:
     """An address of the background gateway stands for that gateway's upstream, so that no request passes two."""
     if not address:
         return None
@@ -87,7 +92,10 @@ def _behind_gateway(settings: Settings, address: str | None, source: str) -> str
     if not is_gateway(settings, url):
         return address
     if not (url.path or "").startswith("/via/"):
-        return None
+        there = (entry for entry in running_gateways(settings.state_dir) if urlsplit(entry.url).port == url.port)
+        # One that was started with another upstream stays in the way, since the command's key is for that one.
+        differs = any(entry.upstreams.get(api) != shown_upstreams(settings)[api] for entry in there)
+        return address if differs else _configured(settings, api)
     route = (url.path or "").split("/")[2]
     if route not in settings.routes:
         raise SetupError(f"{source} points at the route '{route}', which is not in {settings.file}")

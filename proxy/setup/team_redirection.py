@@ -12,8 +12,10 @@ from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup import SetupError
 from trimtab.proxy.setup.receipts import receipt_for
 from trimtab.proxy.setup.redirection import environment_for
-from trimtab.proxy.setup.team import SDKS, Team, require_fitting_login, sdk_address
+from trimtab.proxy.setup.team import SDKS, Team, TeamError, require_fitting_login, sdk_address
 from trimtab.proxy.team_routes import Terms
+
+SDK_KEYS = {"OPENAI_API_KEY": "OPENAI", "ANTHROPIC_API_KEY": "ANTHROPIC", "ANTHROPIC_AUTH_TOKEN": "ANTHROPIC"}
 
 
 def team_for(settings: Settings, agent: Agent, launch: Launch, typed: Team | None) -> Team | None:
@@ -30,17 +32,26 @@ def team_for(settings: Settings, agent: Agent, launch: Launch, typed: Team | Non
     return installed
 
 
-def require_fitting_keys(team: Team, terms: Terms, agent: Agent | None, launch: Launch | None) -> None:
-    if agent and launch:
-        api = launch.provider.api
-        if not team.settled(terms, api).lent:
-            require_fitting_login(agent, agent.document().load(), terms.upstreams[api].url)
-        team.require_same_provider(terms, api, launch.provider.base_url, agent.title)
-        return
-    for sdk, api in SDKS.items():
-        # A shell often has a key that the command does not use. An address beside it shows an intent.
-        if os.environ.get(f"{sdk}_BASE_URL") and os.environ.get(f"{sdk}_API_KEY"):
-            team.require_same_provider(terms, api, sdk_address(sdk), f"{sdk}_BASE_URL")
+def require_fitting_agent(team: Team, terms: Terms, agent: Agent, launch: Launch) -> None:
+    api = launch.provider.api
+    if not team.settled(terms, api).lent:
+        require_fitting_login(agent, agent.document().load(), terms.upstreams[api].url)
+    team.require_same_provider(terms, api, launch.provider.base_url, agent.title)
+
+
+def withheld_keys(team: Team, terms: Terms) -> dict[str, TeamError]:
+    """The SDKs' variables whose key is for another provider than the gateway's, each with the reason."""
+    withheld = {}
+    for variable, sdk in SDK_KEYS.items():
+        if os.environ.get(variable) and variable != team.key_variable:
+            try:
+                team.require_same_provider(terms, SDKS[sdk], sdk_address(sdk), variable)
+            except TeamError as error:
+                # A shell often has a key that the command does not use. An address beside it shows an intent.
+                if os.environ.get(f"{sdk}_BASE_URL"):
+                    raise
+                withheld[variable] = error
+    return withheld
 
 
 def team_invocation(

@@ -21,6 +21,7 @@ from trimtab.proxy.setup.local_gateways import PROGRAM, location_flags, log_file
 INHERITED = {
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "TIKTOKEN_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"),
+    *("PGHOST", "PGPORT", "PGUSER", "PGDATABASE", "PGPASSFILE", "PGSSLMODE", "PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY"),
 }
 
 UNIT = """\
@@ -77,6 +78,8 @@ class Service(ABC):
         if not self.available():
             return "there is no systemd or launchd user session here"
         secrets = {name: "password" for name, value in _shell_variables().items() if has_password(value)}
+        if self._settings.database and os.environ.get("PGPASSWORD"):
+            secrets["PGPASSWORD"] = "password"
         for name, kind in (secrets | dict.fromkeys(_key_variables(self._settings.model_dump()), "key")).items():
             if not self.has_variable(name):
                 how = self.how_to_share(name)

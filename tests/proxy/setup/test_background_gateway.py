@@ -135,6 +135,17 @@ def test_a_service_that_fails_leaves_a_plain_gateway(trimtab, program):
     assert find_gateway(load_settings())
 
 
+def test_a_service_is_not_left_without_what_opens_its_database(program, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
+    monkeypatch.setenv("PGSSLMODE", "verify-full")
+    program("systemctl", "#!/bin/sh\n")
+    assert Systemd(load_settings()).obstacle() is None
+    service = Systemd(load_settings(database="postgresql://me@db.example/trimtab"))
+    assert "would lack the password in PGPASSWORD" in service.obstacle()
+    service.install()
+    assert "PGSSLMODE=verify-full" in service.file.read_text() and "hunter2" not in service.file.read_text()
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

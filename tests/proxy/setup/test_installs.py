@@ -19,7 +19,7 @@ CLAUDE = '{\n  "model": "opus",\n  "env": {"ANTHROPIC_API_KEY": "sk-secret"}\n}\
 
 @pytest.fixture(autouse=True)
 def no_gateway(monkeypatch):
-    """These tests are about files. Those in test_background.py start the gateway."""
+    """These tests are about files. Those in test_background_gateway.py start the gateway."""
     monkeypatch.setattr(background_gateway, "move", lambda settings: None)
 
 
@@ -77,14 +77,19 @@ def test_uninstalling_keeps_later_edits(trimtab, codex_file):
     assert codex_file.read_text() == before.replace("tiny", "huge") + "# later\n"
 
 
-def test_installing_again_follows_a_switch_of_provider(trimtab, codex_file, upstream):
+def test_installing_again_follows_a_switch_of_provider_on_a_new_route(trimtab, codex_file, upstream):
     trimtab("install", "codex")
     codex_file.write_text(codex_file.read_text().replace('model_provider = "corp"\n', "", 1))
+    load_settings().file.write_text(load_settings().file.read_text().replace('"auto"', '"mine"'))
     trimtab("install", "codex")
+    assert load_settings().routes["codex-2"].project == "mine"
     config = tomllib.loads(codex_file.read_text())
     assert config["model_providers"]["corp"]["base_url"] == f"{upstream.url}/corp/v1"
-    assert config["openai_base_url"].endswith("/via/codex/v1")
-    assert upstreams() == {"codex": "https://api.openai.com/v1"}
+    assert config["openai_base_url"].endswith("/via/codex-2/v1")
+    assert upstreams() == {"codex-2": "https://api.openai.com/v1"}  # an open session still has the former's key
+    trimtab("uninstall", "codex")
+    assert "/via/" not in codex_file.read_text() and upstreams() == {}
+    assert "not installed" in trimtab("uninstall", "codex")
 
 
 def test_installing_again_follows_a_chatgpt_login(trimtab, home):

@@ -66,3 +66,14 @@ def test_a_proxy_is_not_asked_for_the_gateway(monkeypatch):
     monkeypatch.setenv("no_proxy", "corp.example")
     environ = plan("x").invocation(URL, None).variables
     assert environ["no_proxy"] == environ["NO_PROXY"] == "corp.example,127.0.0.1"
+
+
+@pytest.mark.usefixtures("forked_gateways")
+def test_a_gateway_that_was_started_with_another_upstream_is_not_passed_by(trimtab, monkeypatch, upstream):
+    address = f"{configured_url(load_settings())}/v1"
+    monkeypatch.setenv("OPENAI_BASE_URL", address)
+    trimtab("start")
+    assert plan("x").upstream == f"{upstream.url}/v1"
+    trimtab("stop")
+    trimtab("start", "--upstream", f"{upstream.url}/other")
+    assert plan("x").upstream == address

@@ -229,6 +229,8 @@ def test_a_key_of_ones_own_goes_to_another_provider_only_on_request(trimtab, tea
     assert cause in trimtab("doctor", *team.flags)
     assert cause in trimtab("install", "claude-code", *team.flags, code=1)
     assert cause in trimtab("run", *team.flags, "claude", code=1)
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "own-token")
+    assert cause in trimtab("run", *team.flags, "sh", "-c", '[ -z "$ANTHROPIC_API_KEY$ANTHROPIC_AUTH_TOKEN" ]')
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
     assert cause in trimtab("run", *team.flags, "true", code=1)
     assert team.provider.received == []
