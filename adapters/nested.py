@@ -40,6 +40,19 @@ def merged(*configs: Config) -> Config:
     return result
 
 
+def assigned(config: Any, path: Sequence[str | int], value: Any) -> Any:
+    """A copy with `value` at `path`. None removes the entry, and an index past the end of a list appends."""
+    if not path:
+        return value
+    key, inner = path[0], assigned(lookup(config, path[:1]), path[1:], value)
+    if isinstance(key, int):
+        return [*config[:key], *([] if inner is None else [inner]), *config[key + 1 :]]
+    table = {**(config or {}), key: inner}
+    if inner is None:
+        del table[key]
+    return table
+
+
 def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 

@@ -245,7 +245,9 @@ def _copy(config: Config, name: str, base_url: str, upstream: str) -> Changes:
 
 
 def _allowances(config: Config, path: KeyPath, name: str) -> dict[KeyPath, Any]:
-    allowed = lookup(config, path) or []
+    allowed = lookup(config, path)
+    if not isinstance(allowed, list):
+        return {}
     added = [COPY + rule.removeprefix(name) for rule in map(str, allowed) if rule.startswith(f"{name}/")]
     return {(*path, index): rule for index, rule in enumerate(added, len(allowed))}
 

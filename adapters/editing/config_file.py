@@ -4,14 +4,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import takewhile
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from trimtab.adapters import files
 from trimtab.adapters.files import ConfigError
-from trimtab.adapters.nested import Config, KeyPath, dotted, lookup
+from trimtab.adapters.nested import Config, KeyPath, assigned, dotted, lookup
 
 
 class Syntax(Protocol):
@@ -60,12 +59,16 @@ class ConfigFile:
     file: Path
     syntax: Syntax
     text: str | None
+    # What the text should hold while it is being edited. Parsing JSON5 is too slow to repeat after each value.
+    draft: Config | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def read(cls, file: Path, syntax: Syntax) -> "ConfigFile":
         return cls(file, syntax, files.read(file))
 
     def load(self) -> Config:
+        if self.draft is not None:
+            return self.draft
         try:
             return self.syntax.load(files.plain(self.text or ""))
         except (ValueError, RecursionError) as error:
@@ -75,7 +78,7 @@ class ConfigFile:
         files.put(self.file, self.text)
 
     def changed(self, changes: Changes) -> tuple["ConfigFile", Undo]:
-        document, steps = self, []
+        document, steps = replace(self, draft=self.load()), []
         for path, value in changes.values.items():
             config, before = document.load(), document.text or ""
             depth = next((n for n in range(len(path)) if lookup(config, path[: n + 1]) is None), len(path))
@@ -83,7 +86,9 @@ class ConfigFile:
             steps.append(
                 UndoStep(path, lookup(config, path), text_digest(value), depth, *_splice(before, document.text or ""))
             )
-        return document, Undo(steps, changes.substitutes, text_digest(document.text), created=self.text is None)
+        return document._checked(), Undo(
+            steps, changes.substitutes, text_digest(document.text), created=self.text is None
+        )
 
     def restored(self, undo: Undo) -> "ConfigFile":
         """The original byte for byte or, if the file was edited since, those edits without ours."""
@@ -94,14 +99,14 @@ class ConfigFile:
             for step in reversed(undo.steps):
                 text = text[: step.start] + step.replaced + text[step.end :]
             return ConfigFile(self.file, self.syntax, None if undo.created else text)
-        document = self
+        document = replace(self, draft=self.load())
         for step in reversed(undo.steps):
             if text_digest(lookup(document.load(), step.path)) == step.digest:
                 document = document._without(step)
         for path, value in _leaves(document.load()):
             if value in undo.substitutes:
                 document = document._with(path, undo.substitutes[value])
-        return document
+        return document._checked()
 
     def _without(self, step: UndoStep) -> "ConfigFile":
         document = self._with(step.path, step.previous)
@@ -118,12 +123,16 @@ class ConfigFile:
 
         try:
             text = files.edited(self.text or "", edit)
-            # A layout that the editor misjudges must not move the user's other keys.
-            if _apart_from(self.syntax.load(files.plain(text)), path) != _apart_from(self.load(), path):
-                raise ValueError("its layout does not allow the change")
         except ValueError as error:
             raise ConfigError(f"cannot set {dotted(path)} in {self.file}: {error}") from error
-        return ConfigFile(self.file, self.syntax, text)
+        return replace(self, text=text, draft=assigned(self.load(), path, value))
+
+    def _checked(self) -> "ConfigFile":
+        """A layout that the editor misjudges must not move the user's other keys."""
+        document = replace(self, draft=None)
+        if _contents(document.load()) != _contents(self.load()):
+            raise ConfigError(f"cannot change {self.file}: its layout does not allow the change")
+        return document
 
 
 def text_digest(value: Any) -> str:
@@ -136,10 +145,8 @@ def _splice(before: str, after: str) -> tuple[int, int, str]:
     return start, len(after) - kept, before[start : len(before) - kept]
 
 
-def _apart_from(config: Config, path: KeyPath) -> set[tuple[KeyPath, str]]:
-    """The values outside `path`, or outside the list that it leads into, whose other entries may move."""
-    changed = tuple(takewhile(lambda key: isinstance(key, str), path))
-    return {(place, repr(value)) for place, value in _leaves(config) if place[: len(changed)] != changed}
+def _contents(config: Config) -> set[tuple[KeyPath, str]]:
+    return {(path, repr(value)) for path, value in _leaves(config)}
 
 
 def _leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

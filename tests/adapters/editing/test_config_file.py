@@ -124,3 +124,20 @@ def test_a_parse_error_names_the_file_and_the_line(syntax, text):
 def test_a_value_of_another_kind_is_not_overwritten():
     with pytest.raises(ConfigError, match="line 2: env is no table"):
         document("{\n env: [1] }").changed(SET_URL)
+
+
+def test_the_text_is_not_parsed_again_for_each_value():
+    parsed = []
+    syntax = JsonSyntax(lambda text: parsed.append(text) or json.loads(text))
+    after, undo = document("{}", syntax).changed(Changes({("models", str(n)): {"id": n} for n in range(50)}))
+    assert json.loads(document(after.text + "\n", syntax).restored(undo).text) == {}
+    assert len(parsed) == 4
+
+
+def test_an_edit_that_would_touch_another_key_is_refused():
+    class Careless(JsonSyntax):
+        def assign(self, text, path, value):
+            return super().assign(text.replace("1", "2"), path, value)
+
+    with pytest.raises(ConfigError, match="layout"):
+        document('{"a": 1}', Careless()).changed(SET_URL)
