@@ -21,6 +21,7 @@ from trimtab.proxy.setup.checks import Check
 from trimtab.proxy.setup.local_gateways import answering_gateways, find_gateway, log_file
 from trimtab.proxy.setup.receipts import local_receipts, receipts
 from trimtab.proxy.setup.team import Team
+from trimtab.proxy.setup.upstream_checks import upstream_checks
 from trimtab.proxy.setup.user_service import user_service
 
 COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -118,7 +119,7 @@ def doctor(settings: Settings, ping: bool, model: str | None, team: Team | None)
             checks.agent_checks(settings, gateway),
             teams,
             checks.proxy_checks(gateway),
-            checks.upstream_checks(settings, gateway, ping, model) if gateway and not _only_teams(settings) else (),
+            upstream_checks(settings, gateway, ping, model) if gateway and not _only_teams(settings) else (),
             checks.usage_checks(settings, gateway, thorough=True),
             checks.model_checks(settings),
         )

@@ -10,17 +10,10 @@ from trimtab.adapters.files import ConfigError
 from trimtab.adapters.nested import dotted, lookup
 from trimtab.proxy.settings import Settings
 from trimtab.proxy.setup.answers import reason
-from trimtab.proxy.setup.checks import (
-    Check,
-    format_headers,
-    garbled_key,
-    models_path,
-    ping_checks,
-    sdk_provider,
-    unreadable,
-)
+from trimtab.proxy.setup.checks import Check, unreadable
 from trimtab.proxy.setup.receipts import Receipt, receipts
 from trimtab.proxy.setup.team import SDKS, UNENCRYPTED, Team, TeamError, require_fitting_login, sdk_address
+from trimtab.proxy.setup.upstream_checks import format_headers, garbled_key, models_path, ping_checks, sdk_provider
 from trimtab.proxy.team_routes import Terms, UpstreamTerms
 
 OPERATOR = "tell the gateway's operator"
