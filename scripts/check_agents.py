@@ -38,7 +38,9 @@ def main(names: tuple[str, ...], keep: bool, isolated: bool) -> None:
     if subprocess.check_output(["ip", "-oneline", "link", "show", "up"]).strip():
         raise click.ClickException("this is not a new network namespace")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    outcomes = [check(name, keep) for name in names or CASES]
+    with tempfile.TemporaryDirectory(prefix="node-") as compiled:
+        os.environ.setdefault("NODE_COMPILE_CACHE", compiled)
+        outcomes = [check(name, keep) for name in names or CASES]
     sys.exit(0 if all(outcomes) else 1)
 
 

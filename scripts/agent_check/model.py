@@ -79,6 +79,14 @@ def reading(body: Json) -> Turn:
     yield Say("I have read every part.")
 
 
+def working(body: Json) -> Turn:
+    for number in range(2):
+        body = yield _shell(body, f"cat part_{number}.py")
+    if len(passphrases(body)) != 2:
+        raise ScriptError("the files did not reach the model")
+    yield Say("I have read two parts.")
+
+
 def recalling(body: Json) -> Turn:
     refs, tools = refs_in(json.dumps(body)), declared_tools(body)
     if "I have read every part." not in json.dumps(body):

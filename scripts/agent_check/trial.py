@@ -17,6 +17,8 @@ from scripts.agent_check.team import TENANT, TeamGateway
 from tests.support.validity import LOOSE_THINKING
 
 TRIMTAB = [sys.executable, "-m", "trimtab.proxy"]
+# The gateway cannot download its vocabulary in the namespace, and OpenClaw would compile itself anew in each case.
+INHERITED = ("PATH", "TIKTOKEN_CACHE_DIR", "NODE_COMPILE_CACHE")
 COMMAND_SECONDS = 900
 LABEL = 'nightly "été" 100%'
 
@@ -30,8 +32,7 @@ class Trial:
         self._case, self._provider = case, provider
         self._expected_faults: set[str] = set()
         self._home, self._project, self._log = folder / "home", folder / "project", folder / "commands.log"
-        # The gateway cannot download its vocabulary in the namespace.
-        inherited = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
+        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
         places = {"HOME": str(self._home), "TMPDIR": str(folder / "tmp")}
         self._environ = {**inherited, **places, "LANG": "C.UTF-8", **QUIET, **HURRIED, **case.variables}
         for path in (self._project, folder / "tmp"):
@@ -83,7 +84,9 @@ class Trial:
                 holders = self._files_holding(team.key)
                 self._execute([*TRIMTAB, "uninstall", self._case.agent])
             else:
-                self._conversation([*TRIMTAB, "run", *flags, "--label", LABEL, "--"])
+                # Only the way in differs from the installed case, which has the rewrite and the recall.
+                prefix = [*TRIMTAB, "run", *flags, "--label", LABEL, "--"]
+                self._turn(prefix, "Read two parts.", model.working, resume=False)
                 holders = self._files_holding(team.key)
         self._environ = own
         if holders:
