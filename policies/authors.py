@@ -35,6 +35,7 @@ _REFUSAL = re.compile(
     r"|(?:rejected|denied|declined|cancell?ed) by (?:the )?user",
     re.IGNORECASE,
 )
+_APPENDED = re.compile(r"<(?:system-reminder>|feedback>\n)(?:(?!<system-reminder>).){0,400}", re.DOTALL)
 _SCRIPTED_TOOL = re.compile(r"\btools\.(\w+)\(")  # Codex calls its tools from a script
 
 LISTED_CALLS = "Calling tools:\n"  # smolagents ends the model's message with this and a list
@@ -141,11 +142,16 @@ def _asks_the_user(call: Item) -> bool:
 
 @once_per_item
 def _quotes_the_user(result: Item) -> bool:
-    # An agent puts such words first, or in a reminder at the end.
-    reminder = result.text.rfind("<system-reminder>")
-    quoting = result.text[:400] + (result.text[reminder : reminder + 400] if reminder > 0 else "")
+    # An agent puts such words first, or behind the output in a tag of its own.
+    quoting = "\n".join([result.text[:400], *_APPENDED.findall(result.text)])
     plain = quoting.isascii() and "user" not in quoting.lower() and "<feedback>" not in quoting.lower()
     return not plain and (is_refusal(result) or _QUOTES_THE_USER.search(quoting) is not None)
+
+
+def reminders_behind(result: Item) -> str:
+    """What the agent has added to a tool's output, which may be a message from the user."""
+    start = result.text.find("<system-reminder>", 1)
+    return f"\n\n{result.text[start:]}" if start > 0 else ""
 
 
 def is_refusal(result: Item) -> bool:

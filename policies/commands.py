@@ -29,6 +29,11 @@ def failed(result: str) -> bool:
     return _FAILURE.search(f"\n{edges}".lower()) is not None
 
 
+def unescaped(result: str) -> str:
+    """With real line ends. Some agents hand over a command's output as a string inside JSON."""
+    return result.replace("\\n", "\n") if result.count("\\n") > result.count("\n") else result
+
+
 def commands_in_message(text: str) -> tuple[str, ...]:
     """For an agent without tool calls."""
     return tuple(command.strip() for command in _SHELL_BLOCK.findall(text))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from trimtab.policies.authors import reminders_behind
 from trimtab.policies.cache import HEAD
 from trimtab.policies.conversation import Conversation, Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit
@@ -36,8 +37,11 @@ def reduce_new_results(sheet: Worksheet) -> None:
             edits = _reduce_all(conversation, decision, inputs, dict.fromkeys(results, False))
     decision.edits |= edits
     for at, first in first_reads(items, new).items():
-        if not items[at].pinned and not is_whole(decision.edits.get(first)):
-            decision.edits[at] = Edit(Cause.REDUCTION, items[first].text, items[first].tokens)
+        if items[first].text and not items[at].pinned and not is_whole(decision.edits.get(first)):
+            rest = reminders_behind(items[at])
+            decision.edits[at] = Edit(
+                Cause.REDUCTION, items[first].text + rest, items[first].tokens + inputs.count(rest)
+            )
 
 
 def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs) -> None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from trimtab.policies.commands import unescaped
 from trimtab.policies.conversation import Item, Kind, digest, once_per_item
 from trimtab.policies.rewrite.step_index import Action
 from trimtab.policies.steps import calls_of
@@ -15,7 +16,7 @@ _UNCHANGED = re.compile(r"(?:<[\w-]+>\s*)?(?:Wasted call\W+)?File unchanged sinc
 
 
 def first_reads(items: Sequence[Item], span: range) -> dict[int, int]:
-    """For each result in `span` that only points to an earlier one, where that is."""
+    """For each result in `span` that points to an earlier one, where that is."""
     result = Kind.RESULT
     if not any(item.kind is result and _is_unchanged(item) for item in items[span.start : span.stop]):
         return {}
@@ -71,10 +72,6 @@ def mostly_in(text: str, earlier: list[str]) -> bool:
 
 def share_in(text: str, earlier: list[str]) -> float:
     """By the ends of some lines, since their numbers may have moved."""
-    lines = [
-        line[-SAMPLE_CHARACTERS:]
-        for line in text.replace("\\n", "\n").split("\n")
-        if len(line) > 1.5 * SAMPLE_CHARACTERS
-    ]
+    lines = [line[-SAMPLE_CHARACTERS:] for line in unescaped(text).split("\n") if len(line) > 1.5 * SAMPLE_CHARACTERS]
     samples = lines[:: len(lines) // SAMPLES + 1]
     return sum(any(sample in one for one in earlier) for sample in samples) / max(len(samples), 1)

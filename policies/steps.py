@@ -33,6 +33,7 @@ def split_steps(items: Sequence[Item], start: int = 0) -> list[Step]:
         first, whole, waiting = at, True, set()
         while at < count and ((item := items[at]).kind in BY_MODEL or item.kind is Kind.OTHER):
             if item.kind is Kind.CALL:
+                whole &= item.call_id not in waiting  # or its result could not be told from the other's
                 waiting.add(item.call_id)
             if item.kind is Kind.OTHER or (item.kind is Kind.CALL and item.pinned):
                 whole = False

@@ -4,6 +4,7 @@ A brief is what the work goes by: a specification, ticket, plan, loaded skill or
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -12,10 +13,12 @@ from trimtab.policies.authors import is_persons, is_users_answer, request_of, to
 from trimtab.policies.conversation import Item, Kind, once_per_item
 from trimtab.policies.reduction.purpose import Purpose, ToolOutput, purpose_of, purpose_of_call
 from trimtab.policies.rewrite.history import History
+from trimtab.policies.rewrite.step_index import Action
 from trimtab.policies.steps import split_turns
 
 # People come back to a piece of work for a message or two. A document that they have named stays for good.
 BRIEF_TURNS = 3
+LASTING_ORDERS = 3  # so many tickets and skills stay longer, while the work is on the files that they led to
 NUDGE_CHARACTERS = 20  # "yes" and "go on" carry on the same work, and do not count
 TYPED_CHARACTERS = 4_000  # in a longer message, a name was pasted and not chosen
 
@@ -32,6 +35,7 @@ _BRIEFING_TOOL = re.compile(
     r"^(?:Agent|Task|TaskOutput)$|(?i:skill|plan|todo|agent|delegate|issue|ticket|jira|linear|notion|confluence"
     r"|pull_?request|merge_?request|(?:^|_)pr$|sessions_(?:spawn|send|history))"
 )
+_ORDERING_TOOL = re.compile(r"skill|issue|ticket|jira|linear", re.IGNORECASE)
 _LISTING_TOOL = re.compile(r"list|search", re.IGNORECASE)
 _KEEPS_ONE_LIST = re.compile(r"todo|update_?plan", re.IGNORECASE)  # each call replaces the one before
 _READER = re.compile(r"^\w*(?i:read|view|fetch)|\b(?:cat|sed -n|nl|head|curl|wget|pdftotext|pandoc) ")
@@ -44,6 +48,7 @@ class _Fetch(NamedTuple):
     brief: bool  # by its kind, whoever asked for it
     documents: tuple[str, ...] = ()
     others: tuple[str, ...] = ()  # other files, addresses and tickets, which are briefs if the user has named them
+    order: bool = False  # a ticket or a skill: it says what to do, where other briefs tell how things stood
 
 
 def bearings(history: History) -> set[int]:
@@ -52,13 +57,14 @@ def bearings(history: History) -> set[int]:
     changed = {name for action in history.actions for name in items[action.call].changed_names}
     requests = _requests(history)
     in_use_from = requests[-BRIEF_TURNS] if len(requests) >= BRIEF_TURNS else 0
+    orders: list[Action] = []
     kept: set[int] = set()
     later: set[tuple[str, str]] = set()
     for action in reversed(history.actions):
         if action.answered:
             kept |= {action.call, action.result}
             continue
-        brief, documents, others = _fetch(call := items[action.call])
+        brief, documents, others, order = _fetch(call := items[action.call])
         in_use = action.result >= in_use_from and (brief or (others and not changed.issuperset(filter(named, others))))
         if in_use or (documents and any(map(named, documents))):
             tool = _tool_of(call)
@@ -66,7 +72,20 @@ def bearings(history: History) -> set[int]:
             if copy not in later:
                 kept |= {action.call, action.result}
             later.add(copy)
-    return kept
+        elif order and (copy := (call.text, items[action.result].text)) not in later:
+            later.add(copy)
+            orders.append(action)
+    lasting = (action for action in orders[:LASTING_ORDERS] if _work_goes_on(history, action, requests))
+    return kept.union(*((action.call, action.result) for action in lasting))
+
+
+def _work_goes_on(history: History, order: Action, requests: list[int]) -> bool:
+    """The latest requests are about a file that was changed while this order was new."""
+    items, end = history.items, requests[bisect_right(requests, order.result) + BRIEF_TURNS - 1]
+    then = (items[action.call] for action in history.actions_from(order.result, end))
+    changed = {name for call in then for name in call.changed_names}
+    now = (items[action.call] for action in history.actions_from(requests[-BRIEF_TURNS]))
+    return any(not changed.isdisjoint(call.file_names) for call in now)
 
 
 def must_arrive_whole(call: Item | None, result: Item, named: Named) -> bool:
@@ -132,4 +151,6 @@ def _fetched_by(call: Item, by_tool: bool, readable: str) -> _Fetch:
     documents = tuple(_DOCUMENT.findall(readable)) if reads else ()
     references = tuple(_REFERENCE.findall(readable)) if purpose is not Purpose.SEARCH else ()
     others = (*call.file_names, *references) if purpose is Purpose.READ else references
-    return _Fetch(bool(documents or by_tool or _TICKET_COMMAND.search(readable)), documents, others)
+    ticket = _TICKET_COMMAND.search(readable) is not None
+    order = ticket or "SKILL.md" in documents or bool(by_tool and _ORDERING_TOOL.search(_tool_of(call)))
+    return _Fetch(bool(documents or by_tool or ticket), documents, others, order)

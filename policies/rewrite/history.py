@@ -1,5 +1,6 @@
 """One request's history under the decisions so far."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
@@ -61,9 +62,10 @@ class History:
     def actions(self) -> list[Action]:
         return self._index.actions
 
-    def actions_from(self, at: int) -> list[Action]:
-        """Those whose result stands at `at` or later."""
-        return self.actions[bisect_left(self.actions, at, key=attrgetter("result")) :]
+    def actions_from(self, first: int, end: int = sys.maxsize) -> list[Action]:
+        """Those whose result stands at `first` or later, and before `end`."""
+        start, stop = (bisect_left(self.actions, at, key=attrgetter("result")) for at in (first, end))
+        return self.actions[start:stop]
 
     def latest_actions(self, steps: int) -> list[Action]:
         return self.actions[bisect_right(self.actions, len(self.steps) - steps, key=attrgetter("number")) :]

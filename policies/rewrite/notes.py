@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trimtab.policies.authors import is_refusal
+from trimtab.policies.commands import unescaped
 from trimtab.policies.conversation import Item, estimate_tokens
 from trimtab.policies.markers import ref_of, short_marker
 from trimtab.policies.reduction.content import tells_of_error
@@ -39,7 +40,7 @@ def result_note(items: Sequence[Item], call: Item | None, at: int) -> str:
     result = items[at]
     purpose = purpose_of_call(call) if call else Purpose.UNKNOWN
     looks = purpose in (Purpose.READ, Purpose.SEARCH) and call is not None and not call.changed_files
-    lines = _plain(result.text).count("\n") + 1
+    lines = unescaped(result.text).count("\n") + 1
     size = f"{lines} line{'s' * (lines > 1)}{' and an image' * bool(result.images)}"
     what = "an image" if result.images and not result.text else f"this result ({size})"
     # A call that may do more than look must not be made again for its output's sake.
@@ -50,7 +51,7 @@ def result_note(items: Sequence[Item], call: Item | None, at: int) -> str:
 
 def outcome_of(result: Item, quotes: bool = True) -> str:
     """How a call ended, in the result's own words: its exit code, its first error if it failed, and its last line."""
-    text = _plain(result.text)
+    text = unescaped(result.text)
     code = _exit_code(text, anywhere=quotes)
     status = f"Exit code {code}." if code is not None and (quotes or code) else ""
     if code is None and (running := _RUNNING.search(text, 0, 300)):
@@ -125,9 +126,9 @@ def _mishap(call: Item, result: Item) -> str:
     """What went wrong, if anything did. Where that is not sure, the result speaks for itself."""
     if is_refusal(result):
         return "refused by the user"
-    if _shows_file(call, result) or _exit_code(result.text, anywhere=False) == 0:
+    if not result.is_error and (_shows_file(call, result) or _exit_code(result.text, anywhere=False) == 0):
         return ""
-    if result.failed:
+    if result.is_error or result.failed:
         return f"failed. {outcome_of(result)}"
     opening = excerpt(result.text.lstrip().partition("\n")[0], LINE_CHARACTERS)
     return f'it said "{opening}"' if _TURNED_DOWN.search(opening) else ""
@@ -143,8 +144,3 @@ def _ends(text: str) -> str:
     line = " ".join(text[:2_000].split())
     half = LINE_CHARACTERS * 2 // 3
     return line if len(line) <= 2 * half else f"{line[:half]} … {line[-half:]}"
-
-
-def _plain(text: str) -> str:
-    """Some agents hand over a command's output as a string inside JSON."""
-    return text.replace("\\n", "\n") if text.count("\\n") > text.count("\n") else text

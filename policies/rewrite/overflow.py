@@ -1,6 +1,7 @@
 """Shrinking a prompt that would not fit, whatever the price. What the model can best do without goes first."""
 
 from collections.abc import Callable
+from functools import partial
 
 from trimtab.policies.authors import is_persons, is_users_answer
 from trimtab.policies.conversation import FRAMING_TOKENS, Conversation, Kind
@@ -8,6 +9,7 @@ from trimtab.policies.decision import Cause, Decision, Edit
 from trimtab.policies.markers import marker, ref_of
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.reduction.draft import fair_share
+from trimtab.policies.rereads import first_reads
 from trimtab.policies.rewrite.bearings import bearings
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.options import KeepOptions
@@ -86,14 +88,9 @@ def _rewrite_keeping(history: History, inputs: Inputs, kept: set[int], tokens: i
     return rewrite(history, inputs, survey(history, mode, inputs, kept), 0)
 
 
-def _omit_old(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
+def _omit_old(history: History, inputs: Inputs, kept: set[int], excess: int, evicts: bool = False) -> int | None:
     tokens = min(inputs.mode.keep.tokens, (history.totals[-1] - excess) // 4)
-    return _rewrite_keeping(history, inputs, kept, max(tokens, 1), evicts=False)
-
-
-def _evict_old(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
-    tokens = min(inputs.mode.keep.tokens, (history.totals[-1] - excess) // 4)
-    return _rewrite_keeping(history, inputs, kept, max(tokens, 1), evicts=True)
+    return _rewrite_keeping(history, inputs, kept, max(tokens, 1), evicts)
 
 
 def _fold_old(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
@@ -157,6 +154,17 @@ def _shorten_pastes(history: History, inputs: Inputs, kept: set[int], excess: in
     return min(_cut(history, inputs, pastes, excess, LONG_PASTE_TOKENS // 2), default=None)
 
 
+def _omit_pictures(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
+    """Those in earlier messages of the user's, where a caption may hide a screenshot. The opening's go last."""
+    items, opening, changed = history.items, history.steps[0].first if history.steps else 0, []
+    for at in (*range(opening, history.open_turn), *range(min(opening, history.open_turn))):
+        if excess > 0 and items[at].kind is Kind.USER and items[at].images and at not in history.decision.edits:
+            omit(history, at, None, inputs)
+            excess -= items[at].tokens - history.own_size(at)
+            changed.append(at)
+    return min(changed, default=None)
+
+
 def _evict_any(history: History, inputs: Inputs, kept: set[int], excess: int) -> int | None:
     """The model's part of even the latest turns goes before any of the user's words, and long records shrink."""
     items, most, starts = history.items, inputs.mode.eviction.record_tokens, []
@@ -184,16 +192,25 @@ def _drop_oldest(history: History, inputs: Inputs, kept: set[int], excess: int) 
 
 def _cut(history: History, inputs: Inputs, places: list[int], excess: int, least: int) -> list[int]:
     """Take the middle out of the largest of these items until `excess` tokens are gone. Gives those changed."""
+    if excess <= 0:
+        return []
     items, sizes = history.items, {at: history.own_size(at) for at in places}
+    for at, edit in history.decision.edits.items():
+        # A pointer into what is cut gives way to the text again, so that text needs its share of the room.
+        if at in sizes and any(source in sizes for source in edit.sources):
+            excess, sizes[at] = excess + items[at].tokens - sizes[at], items[at].tokens
     share = max(fair_share(sizes.values(), max(sum(sizes.values()) - excess, 0)), least)
-    changed = [at for at in places if excess > 0 and sizes[at] > share + NOTE_TOKENS and not items[at].pinned]
+    changed = [at for at in places if sizes[at] > share + NOTE_TOKENS and not items[at].pinned]
+    firsts = first_reads(items, range(len(items))) if changed else {}
     for at in changed:
-        text = items[at].text
-        half = min(len(text) * max(share - 2 * NOTE_TOKENS, 0) // items[at].tokens, len(text)) // 2
+        # The answer to a second read may have been given the text of the first.
+        shown = firsts.get(at, at) if at in history.decision.edits else at
+        text = items[shown].text
+        half = min(len(text) * max(share - 2 * NOTE_TOKENS, 0) // items[shown].tokens, len(text)) // 2
         start, end = _whole_lines(text, half)
         lines = f"lines {text.count(chr(10), 0, start) + 1}-{text.count(chr(10), 0, end) + 1}"
         what = " and ".join([lines] * (start < end) + ["an image"] * bool(items[at].images))
-        notice = marker(f"{what}, to fit the context window,", ref_of(items, at, at + 1))
+        notice = marker(f"{what}, to fit the context window,", ref_of(items, shown, shown + 1))
         short = "\n".join(filter(None, (text[:start].removesuffix("\n"), notice, text[end:].removeprefix("\n"))))
         history.decision.edits[at] = Edit(Cause.OVERFLOW, short, inputs.count(short) + FRAMING_TOKENS, omits=True)
     return changed
@@ -206,11 +223,11 @@ def _whole_lines(text: str, half: int) -> tuple[int, int]:
     return before if start - before < LONG_LINE else start, after if after - end < LONG_LINE else end
 
 
-_MILD: tuple[Measure, ...] = (_omit_old, _evict_old, _fold_old, _omit_all_but_newest)
+_MILD: tuple[Measure, ...] = (_omit_old, partial(_omit_old, evicts=True), _fold_old, _omit_all_but_newest)
 _HARSH: tuple[Measure, ...] = (
     _shorten_large_newest,
-    _shorten_large_newest,  # again, for results that pointed into what has just been cut
     _evict_any,
+    _omit_pictures,
     _shorten_pastes,
     _shorten_briefs,
     _drop_oldest,

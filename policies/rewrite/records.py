@@ -11,7 +11,6 @@ from trimtab.policies.recall.exchange import remove_asides
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.notes import account, result_note
 from trimtab.policies.rewrite.selection import SMALLEST_TOKENS
-from trimtab.policies.rewrite.step_index import Action
 from trimtab.policies.rewrite.tasks import answer_of, judge
 from trimtab.policies.steps import Step, call_of, split_turns
 from trimtab.policies.terms import excerpt
@@ -33,7 +32,7 @@ def evict(history: History, span: range, kept: set[int], inputs: Inputs, most_to
         outcome = verdict.summary or excerpt(answer_of(items, turn).text, ANSWER_CHARACTERS)
         lines = [
             short_marker("this turn's steps", ref_of(items, turn.reply, turn.end)),
-            *account(items, _actions_in(history, turn.reply, turn.end), most_tokens),
+            *account(items, history.actions_from(turn.reply, turn.end), most_tokens),
             *[f"Answer: {outcome}"] * bool(outcome),
             *[f"Open: {verdict.open_question}"] * (verdict.open_question not in outcome),
         ]
@@ -58,7 +57,7 @@ def fold_steps(history: History, steps: Sequence[Step], inputs: Inputs) -> None:
         "",
         short_marker(f"your next {len(rest)} steps", ref_of(items, span.start, span.stop)),
         "This is not output of the call above. The calls that you made in those steps, in order:",
-        *account(items, _actions_in(history, span.start, span.stop), inputs.mode.eviction.record_tokens),
+        *account(items, history.actions_from(span.start, span.stop), inputs.mode.eviction.record_tokens),
     ]
     text = "\n".join(lines)
     decision.edits[at] = Edit(Cause.KEEP_LAST, text, inputs.count(text) + FRAMING_TOKENS, omits=True)
@@ -83,7 +82,7 @@ def drop_oldest(history: History, end: int, inputs: Inputs) -> None:
         if items[at + 1].kind is not Kind.SYSTEM and at + 1 not in staying:
             _add(decision, at, Kind.ASSISTANT, "[omitted]", 0, inputs)
             _add(decision, at, Kind.USER, "[omitted]", 0, inputs)
-    lines = account(items, _actions_in(history, 0, end), inputs.mode.eviction.record_tokens)
+    lines = account(items, history.actions_from(0, end), inputs.mode.eviction.record_tokens)
     _add(decision, end - 1, Kind.ASSISTANT, "\n".join(["[Record of those turns]", *lines]), 0, inputs)
     _note_fold(decision, Fold(0, end, 0, evicted=True))
 
@@ -108,11 +107,6 @@ def _agents_context(history: History, span: range) -> set[int]:
     items, opening = history.items, history.steps[0].first if history.steps else 0
     newest = {items[at].text: at for at in span if items[at].kind is Kind.USER and is_agent_context(items[at].text)}
     return {*newest.values(), *(at for at in span[:opening] if items[at].text.startswith("<system-"))}
-
-
-def _actions_in(history: History, first: int, end: int) -> list[Action]:
-    start, stop = (bisect_left(history.actions, at, key=lambda action: action.result) for at in (first, end))
-    return history.actions[start:stop]
 
 
 def _add(decision: Decision, after: int, kind: Kind, text: str, owner: int, inputs: Inputs) -> None:

@@ -6,8 +6,8 @@ import pytest
 from tests.support.text_agents import AGENTS, DETAILS, IMAGE, RETRY, calling, history, message
 from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.reading import BodyReader
-from trimtab.policies.authors import is_tool_output, request_of
-from trimtab.policies.conversation import Kind, estimate_tokens
+from trimtab.policies.authors import is_tool_output, is_users_answer, request_of
+from trimtab.policies.conversation import Item, Kind, estimate_tokens
 from trimtab.policies.steps import Turn
 
 
@@ -24,6 +24,19 @@ from trimtab.policies.steps import Turn
 )
 def test_only_a_message_that_is_wholly_a_wrapper_is_a_tools(text, wrapped):
     assert is_tool_output(text) == wrapped
+
+
+@pytest.mark.parametrize(
+    ("ending", "quotes"),
+    [
+        ("The user provided the following feedback:\n<feedback>\nStop the server.\n</feedback>", True),
+        ("<system-reminder>The user sent this: stop.</system-reminder><system-reminder>Plan.</system-reminder>", True),
+        ("<system-reminder>Plan.</system-reminder>", False),
+        ("The user said so, in some log.", False),
+    ],
+)
+def test_a_users_words_are_found_behind_long_output(ending, quotes):
+    assert is_users_answer(None, Item(Kind.RESULT, "a line\n" * 200 + ending)) == quotes
 
 
 def read(*messages, reader=None):

@@ -32,6 +32,14 @@ def test_an_omitted_file_comes_back_where_the_agent_only_points_to_it(reader, up
     assert upstream.last.blocks[-1][1] == FILE and upstream.last.extends(upstream.received[-2])
 
 
+def test_what_the_user_said_meanwhile_stays_behind_the_file(reader, upstream):
+    reader.work_until_rewritten()
+    said = "\n\n<system-reminder>The user sent a new message: leave the tests alone.</system-reminder>"
+    read(reader, ANSWERS[0] + said, limit=80, file_path="/app/cart.py")
+    reader.send()
+    assert upstream.last.blocks[-1][1] == FILE + said
+
+
 def test_a_file_that_the_agent_has_lately_pointed_to_stays(reader, upstream):
     read(reader, ANSWERS[0], file_path="/app/cart.py", limit=80)
     reader.work_until_rewritten()

@@ -5,7 +5,7 @@ import pytest
 from tests.support.agent import Agent, output
 from tests.support.wire import Say
 from trimtab.policies.conversation import Item, Kind
-from trimtab.policies.steps import calls_of
+from trimtab.policies.steps import calls_of, split_steps
 
 
 def test_each_result_finds_the_nearest_call_with_its_id():
@@ -20,6 +20,12 @@ def test_only_a_result_in_a_persons_message_is_answered_across_their_words():
     said = Item(Kind.ASSISTANT)
     items = [said, Item(Kind.RESULT), Item(Kind.USER), Item(Kind.RESULT), Item(Kind.RESULT, keyed_as=Kind.USER)]
     assert calls_of(items, range(len(items))) == {1: said, 4: said}
+
+
+@pytest.mark.parametrize(("ids", "whole"), [(["a", "b"], True), (["a", "a"], False), (["", ""], False)])
+def test_a_step_whose_results_cannot_be_told_apart_stays(ids, whole):
+    items = [Item(kind, call_id=name) for kind in (Kind.CALL, Kind.RESULT) for name in ids]
+    assert [step.whole for step in split_steps(items)] == [whole]
 
 
 def lines_run(work):

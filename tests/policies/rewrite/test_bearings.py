@@ -78,6 +78,17 @@ def test_a_ticket_stays_until_other_work_follows_and_a_named_document_for_good(p
     assert document("the specification") in sent.text and (TEXT in sent.text) != moves_on
 
 
+@pytest.mark.parametrize("same_files", [True, False])
+@pytest.mark.parametrize(("tool", "arguments"), [("shell", {"command": "gh issue view 12"}), ("Skill", {"skill": "a"})])
+def test_a_ticket_or_skill_stays_while_the_work_stays_on_its_files(patient, same_files, tool, arguments):
+    agent = call(patient().user("Fix the open bug in the totals."), tool, arguments, TEXT)
+    for number in range(7):
+        call(agent, "Edit", {"file_path": "src/cart.py" if same_files else f"src/part_{number}.py"}, "Updated.")
+        agent.send(Say("So far, so good."))
+        agent.user(request_for(number))
+    assert (TEXT in bury(agent).text) == same_files
+
+
 def test_only_the_newest_list_of_things_to_do_stays(patient):
     agent = patient().user("Go.")
     for name in ("the old list", "the new list"):

@@ -89,6 +89,12 @@ def test_the_account_of_a_call_is_true(tool, arguments, result, line):
     assert account_of(step(tool, arguments, result)) == [f"- {tool} {line}"]
 
 
+def test_an_edit_that_the_agent_marked_as_an_error_changed_nothing():
+    items = step("Edit", {"file_path": "a.py"}, "The path is outside the workspace.")
+    items[1].is_error = True
+    assert account_of(items) == ["- Edit a.py: failed. The path is outside the workspace."]
+
+
 def test_an_account_without_room_still_names_the_files_that_were_changed():
     edits = [*step("Edit", {"file_path": "a.py"}, "Updated."), *step("Edit", {"file_path": "b.py"}, REJECTED)]
     lines = account_of([*edits, *step("Bash", {"command": "make"}, "")], most_tokens=1)

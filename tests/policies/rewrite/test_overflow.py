@@ -14,6 +14,7 @@ from tests.support.agent import BOUND, Agent, output
 from tests.support.tasks import request_for
 from tests.support.text_agents import IMAGE
 from tests.support.wire import Say
+from trimtab.policies.markers import refs_in, resolve
 
 LIMIT = 8_000
 FORCED = {"chat": "required", "responses": "required", "messages": {"type": "any"}}
@@ -37,6 +38,23 @@ def test_the_newest_results_share_the_room(tight, upstream, dialect, count, resu
     assert all(line in whole or "[trimtab" in line for line in upstream.last.text.split("\n"))
     assert_refs_resolve(agent.gateway, upstream.last)
     assert_pointers_have_sources(upstream.last)
+
+
+def test_copies_of_one_large_result_fit_although_each_would_point_to_another(tight, upstream):
+    agent = tight().user("Go.")
+    agent.send(Say(calls=[("shell", {"command": f"measure {number}"}) for number in range(8)]))
+    agent.results(*[output(0, 700)] * 8).send()
+    assert_pointers_have_sources(upstream.last)
+
+
+def test_a_file_that_came_back_for_a_second_read_is_cut_as_itself(tight, upstream):
+    agent, file = tight().user("Go."), output(0, 700)
+    call(agent, "Read", {"path": "a.py"}, file).work(2)
+    call(agent, "Read", {"path": "a.py"}, "File unchanged since last read.").send()
+    answer = said(upstream.last, "result")[-1]
+    assert answer.startswith(file[:200]) and answer.endswith(file[-200:])
+    items = agent.gateway.flights[-1].plan.conversation.items
+    assert items[resolve(items, *refs_in(answer)).start].text == file
 
 
 def test_a_long_newest_call_is_shortened_and_nothing_older(tight, upstream, dialect):
@@ -110,6 +128,19 @@ def test_a_series_of_screenshots_fits(tight):
         agent.user([IMAGE])
     assert max(flight.plan.outcome.sent_tokens for flight in agent.gateway.flights) <= LIMIT
     assert agent.gateway.rewrites
+
+
+def test_screenshots_with_captions_leave_before_any_words_and_the_opening_picture_last(tight, upstream):
+    agent = tight().user([{"type": "text", "text": "Make it look like this."}, IMAGE])
+    for number in range(15):
+        agent.send(Say(f"click({number}, 4)"))
+        agent.user([{"type": "text", "text": f"The screen after click {number}:"}, IMAGE])
+    agent.send()
+    sent = upstream.last
+    assert sent.body["messages"][1] == agent.history[0] and sent.body["messages"][-1] == agent.history[-2]
+    assert all(f"click({number}, 4)" in sent.text and f"click {number}:" in sent.text for number in range(15))
+    assert agent.gateway.outcome.sent_tokens <= LIMIT
+    assert_refs_resolve(agent.gateway, sent)
 
 
 def test_one_large_image_counts_as_a_small_allowance(tight):
