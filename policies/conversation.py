@@ -198,6 +198,10 @@ class Conversation:
     def can_recall(self) -> bool:
         return self.may_declare_recall and not self.forces_tool and not self.continues
 
+    def is_in_hand(self, resent: bool) -> bool:
+        """The gateway understands the history, will be sent it again, and can answer a call in the reply itself."""
+        return self.may_declare_recall and not self.continues and not self.unknown and (resent or not self.stored)
+
     @lazy
     def head_tokens(self) -> int:
         return self.tools.tokens + sum(item.tokens for item in self.system)

@@ -107,6 +107,10 @@ class Decision(Struct, omit_defaults=True):
         return bool(self.folds) or any(edit.omits for edit in self.edits.values())
 
     @property
+    def points(self) -> bool:
+        return any(edit.sources for edit in self.edits.values())
+
+    @property
     def is_paused(self) -> bool:
         return self.length < self.paused_until
 

@@ -69,9 +69,9 @@ def _reduce_all(
     reach = inputs.mode.reduction.pointers.reach_tokens
     items, named = conversation.items, named_by_user(conversation.items)
     pointable = Pointable(items, decision, made, range(min(may_omit), max(may_omit) + 1), reach)
-    sources_stay = not conversation.unknown and not conversation.provider_trims
+    may_point = conversation.is_in_hand(decision.resends) and not conversation.provider_trims
     for at in sorted(may_omit):
-        earlier = partial(pointable.before, at) if sources_stay else None
+        earlier = partial(pointable.before, at) if may_point else None
         made[at] = _reduce(items, at, pointable.calls.get(at), inputs, may_omit[at], earlier, named)
     return {at: edit for at, edit in made.items() if edit}
 

@@ -87,11 +87,8 @@ class Worksheet:
 
         Not where something unknown may have changed what the history means.
         """
-        resent = self.decision.resends or not self.conversation.stored
         kept = self.inputs.memory.may_write or not self.inputs.mode.eviction.enabled
-        conversation = self.conversation
-        plain = conversation.may_declare_recall and not conversation.continues and not conversation.unknown
-        return self.may_edit and plain and resent and kept
+        return self.may_edit and self.conversation.is_in_hand(self.decision.resends) and kept
 
     @property
     def is_long(self) -> bool:

@@ -260,7 +260,8 @@ class ResponsesReply(Reply):
         if item and item.get("type") in tuple(CALL_FIELDS) and calls.holds(item.get("name")):
             self._held.setdefault(index, [])
         if index not in self._held:
-            thinks = item is not None and item.get("type") == "reasoning" and calls.declared
+            may_hide = calls.declared or calls.reads_arguments
+            thinks = item is not None and item.get("type") == "reasoning" and may_hide
             ends_thought = thinks and done and not any(_is_done(event) for event in self._thought)
             earlier = self._release_thought() if index is not None and not ends_thought else b""
             if thinks:

@@ -81,11 +81,11 @@ class Archive:
     @property
     def has_stand_ins(self) -> bool:
         """Whether the prompt has markers or pointers, which a call might copy as if they were the text."""
-        return self.decision.omits or any(edit.sources for edit in self.decision.edits.values())
+        return self.decision.omits or self.decision.points
 
     def intercepts(self, name: str, arguments: str) -> bool:
         """Whether a call is the gateway's to answer. The client would write a copied marker into a file."""
-        return name == RECALL_TOOL or self._copies_marker(arguments) or self._copies_pointer(arguments)
+        return name == RECALL_TOOL or self._copies_marker(arguments) or self.copies_pointer(arguments)
 
     def answer(self, name: str, arguments: str, remembered: str = "") -> str:
         """`remembered` is what long-term memory has for the call's `memory_query`."""
@@ -119,7 +119,7 @@ class Archive:
     def _copies_marker(self, arguments: str) -> bool:
         return any(resolve(self.items, ref) for ref in refs_in(arguments)) and self.decision.omits
 
-    def _copies_pointer(self, arguments: str) -> bool:
+    def copies_pointer(self, arguments: str) -> bool:
         """One that the gateway wrote. A file may quote another."""
         if not (copied := pointers_in(arguments)):
             return False

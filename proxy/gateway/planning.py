@@ -234,8 +234,12 @@ def _say_once(unknown: str) -> None:
 
 
 def _whole_if_needed(conversation: Conversation, decision: Decision, inputs: Inputs) -> Outcome | None:
-    """Nothing may be missing where recall cannot be used. A summary is made from what the model has been going by."""
-    needed = not conversation.can_recall and not conversation.compacting and decision.omits
+    """Nothing may be missing where recall cannot be used, and no pointer stand where a copy could not be refused.
+
+    A summary is made from what the model has been going by.
+    """
+    unguarded = not conversation.may_declare_recall and decision.points
+    needed = not conversation.can_recall and not conversation.compacting and (unguarded or decision.omits)
     return unabridged(conversation, _replayed(conversation, decision, inputs), inputs) if needed else None
 
 

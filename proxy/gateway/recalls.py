@@ -15,7 +15,7 @@ from trimtab.policies.conversation import Item, Kind
 from trimtab.policies.decision import Addition, Cause
 from trimtab.policies.pipeline import unabridged
 from trimtab.policies.recall.exchange import Beside, Exchange, Shown, fingerprint, thinking_print
-from trimtab.policies.recall.tool import LIMIT_REACHED, PAGE_CHARACTERS, Archive, memory_query
+from trimtab.policies.recall.tool import COPIED_POINTER, LIMIT_REACHED, PAGE_CHARACTERS, Archive, memory_query
 from trimtab.policies.rewrite.overflow import size_limit
 from trimtab.proxy.gateway.flight import Attempt, Flight, Plan, Reason
 from trimtab.proxy.gateway.memories import search_for_recall
@@ -33,10 +33,8 @@ class Recalls:
         limit = size_limit(plan.inputs)
         self._room = limit - plan.outcome.sent_tokens if limit else PAGE_CHARACTERS * 10  # tokens
         declared = plan.outcome.outbound.recall
-        intercepts = self._archive.intercepts if declared else lambda name, arguments: False
-        self.filter = CallFilter(
-            intercepts, declared and self._archive.has_stand_ins, declared, plan.outcome.keeps_note
-        )
+        reads_arguments = self._archive.has_stand_ins if declared else _guards_pointers(plan)
+        self.filter = CallFilter(self._intercepts, reads_arguments, declared, plan.outcome.keeps_note)
         self._exchange = Exchange()
         self._shown: list[Item] = []  # the reply, as the client will send it back
         self._calls: list[Item] = []
@@ -46,9 +44,9 @@ class Recalls:
     @classmethod
     def if_needed(cls, flight: Flight, services: Services) -> Self | None:
         plan = flight.plan
-        return (
-            cls(flight, plan, services) if plan and (plan.outcome.outbound.recall or plan.outcome.keeps_note) else None
-        )
+        if plan and (plan.outcome.outbound.recall or plan.outcome.keeps_note or _guards_pointers(plan)):
+            return cls(flight, plan, services)
+        return None
 
     async def answer(self, reply: Reply) -> Attempt | None:
         """The request with which the model goes on after this round, or None if the reply is over."""
@@ -124,8 +122,14 @@ class Recalls:
                 return plan.write(whole.outbound)
         return plan.continued(self._exchange.rounds, forbid_tools=self._exhausted)
 
+    def _intercepts(self, name: str, arguments: str) -> bool:
+        """Where the gateway has not declared the recall tool, one of that name is the client's own."""
+        if self.filter.declared:
+            return self._archive.intercepts(name, arguments)
+        return self.filter.reads_arguments and self._archive.copies_pointer(arguments)
+
     def _is_hidden(self, item: Item) -> bool:
-        return item.kind is Kind.CALL and self.filter.intercepts(item.name, item.text)
+        return item.kind is Kind.CALL and self._intercepts(item.name, item.text)
 
     def _verbatim(self, piece: Piece) -> Addition:
         item, message = piece
@@ -135,7 +139,7 @@ class Recalls:
     def _answers(self, calls: list[Piece]) -> list[Addition]:
         results, images = [], []
         for call, message in calls:
-            text = LIMIT_REACHED if self._exhausted else self._text_for(call)
+            text = self._text_for(call)
             tokens, custom = self._plan.inputs.count(text), self._flight.dialect.takes_free_text(message)
             answer = Addition(Cause.RECALL, Kind.RESULT, text, tokens, call.call_id, answers_custom=custom)
             thread = self._plan.inputs.memory.private_to if memory_query(call.name, call.text) else ""
@@ -147,6 +151,10 @@ class Recalls:
         return [*results, *images]
 
     def _text_for(self, call: Item) -> str:
+        if not self.filter.declared:
+            return COPIED_POINTER
+        if self._exhausted:
+            return LIMIT_REACHED
         query = memory_query(call.name, call.text)
         remembered = search_for_recall(self._flight, self._plan, self._services.memory, query)
         # As many characters as there are tokens left: about a third of the room, so that further recalls fit too.
@@ -154,3 +162,8 @@ class Recalls:
         text = archive.answer(call.name, call.text, remembered) or "[empty]"
         self._room -= self._plan.inputs.count(text) + call.tokens
         return text
+
+
+def _guards_pointers(plan: Plan) -> bool:
+    """Refusing a call takes no tool, only a reply that can be continued."""
+    return plan.conversation.may_declare_recall and plan.outcome.decision.points

@@ -13,6 +13,11 @@ from tests.support.wire.parts import named_event
 from trimtab.policies.markers import RECALL_TOOL, marker, refs_in
 from trimtab.policies.recall.tool import COPIED_MARKER, COPIED_POINTER, LIMIT_REACHED
 
+FORCED = {
+    "chat": {"type": "function", "function": {"name": "shell"}},
+    "responses": {"type": "function", "name": "shell"},
+    "messages": {"type": "tool", "name": "shell"},
+}
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
@@ -161,25 +166,78 @@ def test_a_call_that_copies_a_marker_never_reaches_the_client(agent, upstream, s
     assert results_in(upstream.last)[-1] == COPIED_MARKER
 
 
-@both_ways
-def test_a_call_that_copies_a_pointer_never_reaches_the_client(agent, upstream, stream):
-    agent.system = "You are a careful agent. " * 1_000
+def read_twice(agent):
+    """Gives the second result, as it goes upstream."""
     for text in (output(1), f"# Changed.\n{output(1)}"):
         agent.send(Say(calls=[("shell", {"command": "cat a.py"})]))
         agent.results(text)
     agent.fork().send()
-    shown = results_in(upstream.last)[-1]
+    return results_in(agent.upstream.last)[-1]
+
+
+def writing(text, thinking=""):
+    return Say(calls=[("shell", {"command": f"echo '{text}' > b.py"})], thinking=thinking)
+
+
+@both_ways
+@pytest.mark.parametrize("declared", [True, False], ids=["with the tool", "without"])
+def test_a_call_that_copies_a_pointer_never_reaches_the_client(agent, upstream, stream, declared):
+    agent.system = "You are a careful agent. " * (1_000 if declared else 1)
+    shown = read_twice(agent)
     assert "not shown twice" in shown and not refs_in(upstream.last.text)
     quoted = "[trimtab: 7 lines here are not shown twice]"
 
-    copying, quoting = (Say(calls=[("shell", {"command": f"echo '{text}' > b.py"})]) for text in (shown, quoted))
-    agent.send(copying, quoting, sdk=True, stream=stream)
+    agent.send(writing(shown), writing(quoted), sdk=True, stream=stream)
 
-    assert results_in(upstream.last)[-1] == COPIED_POINTER
+    assert results_in(upstream.last)[-1] == COPIED_POINTER and upstream.last.offers_recall == declared
     assert [quoted in text for _, text, _ in agent.said] == [True]
     continuation = upstream.last
     agent.results("").send()
     assert upstream.last.extends(continuation)
+
+
+def test_a_forced_call_that_copies_a_pointer_is_made_again(agent, upstream):
+    agent.send(writing(read_twice(agent)), writing("the lines"), tool_choice=FORCED[agent.dialect])
+    assert results_in(upstream.last)[-1] == COPIED_POINTER
+    assert json.loads(upstream.last.raw)["tool_choice"] == FORCED[agent.dialect]
+    assert ["the lines" in text for _, text, _ in agent.said] == [True]
+
+
+def test_a_model_that_keeps_copying_a_pointer_gets_the_lines(start, upstream, dialect):
+    agent = Agent(start(mode="conservative", max_recalls=1), upstream, dialect).user("Go.")
+    copying = writing(read_twice(agent))
+    agent.send(copying, copying, writing("the lines"))
+    assert "not shown twice" not in upstream.last.text
+    assert ["the lines" in text for _, text, _ in agent.said] == [True]
+
+
+def test_the_reasoning_for_a_refused_call_is_not_streamed_to_the_client(gateway, upstream):
+    agent = Agent(gateway, upstream, "responses").user("Go.")
+    upstream.script.extend([writing(read_twice(agent), "Copy it."), Say("Sorry.")])
+    events = agent.post(stream=True).text
+    assert "Sorry." in events and '"type":"reasoning"' not in events.replace(" ", "")
+
+
+@pytest.mark.parametrize("change", ["off", "several choices", "another gateway"])
+def test_no_pointer_goes_up_where_a_copy_could_not_be_refused(gateway, upstream, change):
+    agent = Agent(gateway, upstream, "chat").user("Go.")
+    shown = read_twice(agent)
+    agent.headers |= {"x-trimtab-mode": "off"} if change == "off" else {}
+    agent.fields |= {"n": 2} if change == "several choices" else {}
+    agent.tools += [RECALL_TOOL] * (change == "another gateway")
+
+    agent.send(Say(calls=[recall(query=shown)]))
+
+    assert "not shown twice" not in upstream.last.text and len(agent.pending) == 1
+
+
+@pytest.mark.parametrize("fields", [{"store": True}, {"conversation": "conv_1"}, {"previous_response_id": "resp_1"}])
+def test_no_pointer_goes_into_a_history_that_the_provider_may_continue(gateway, upstream, fields):
+    agent = Agent(gateway, upstream, "responses").user("Go.")
+    read_twice(agent)
+    agent.headers["authorization"] = "Bearer sk-other"
+    agent.send(**fields)
+    assert "# Changed." in upstream.last.text and "not shown twice" not in upstream.last.text
 
 
 def test_a_marker_of_another_conversation_is_ordinary_text(agent):
@@ -191,12 +249,7 @@ def test_a_marker_of_another_conversation_is_ordinary_text(agent):
 def test_a_forced_tool_gets_the_whole_history_and_the_conversation_then_resumes(agent, upstream):
     outputs = agent.work_until_rewritten()
     shortened = upstream.last
-    forced = {
-        "chat": {"type": "function", "function": {"name": "shell"}},
-        "responses": {"type": "function", "name": "shell"},
-        "messages": {"type": "tool", "name": "shell"},
-    }
-    agent.send(Say(calls=[("shell", {"command": "ls"})]), tool_choice=forced[agent.dialect])
+    agent.send(Say(calls=[("shell", {"command": "ls"})]), tool_choice=FORCED[agent.dialect])
     assert outputs[0] in upstream.last.text
     assert not upstream.last.offers_recall
 
