@@ -31,6 +31,9 @@ _ISSUED = r"""(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))(?=[\w.:-]{19})(
 )"""
 _ARGUMENT = r"""(?:\\?"([^"\n\\]{1,200})|'([^'\n]{1,200})|([^\s"'`\\;|-][^\s"'`\\]{0,200}+))"""
 _OPTIONS = r"\b(?:[^\n|;&]|(?<=\\)\n){0,200}?[ ]"
+# A line of a .pgpass file: host, port, database, user and password.
+_PGPASS = r"""[\w.*/-]{1,253}+:(?:\*|%s):(?:\*|[A-Za-z_][\w.-]{0,62}+):(?:\*|[A-Za-z_][\w.@-]{0,100}+)
+    :((?:[^\s:\\"'`]|\\{1,2}:|\\\\){3,200}+)(?=["'`\r\n]|\\[rn"]|[ ]>|$)"""
 
 # Each is tried only on a text that has one of its words. Whichever group matches is the secret.
 _SHAPES = [
@@ -42,6 +45,9 @@ _SHAPES = [
         # A generated password may have a slash, which in other addresses would start the path.
         "postgres mysql mongodb redis amqp": r"""(?:postgres|mysql|mongodb|redis|amqp)[\w+]{0,20}://[\w.-]{0,100}+:
             (?!\d{1,5}[/?,"'])([\w+/=]{8,200}+)@""",
+        # Other text has five fields too, so the port is one of PostgreSQL's, unless the file is named.
+        ":543 :643 :6543 :*:": r"(?<![\w.*/:-])" + _PGPASS % r"[56]43\d|6543",
+        ".pgpass pgpass.conf": r"(?<![\w.*/-])" + _PGPASS % r"\d{4,5}",
         "@tcp( @unix(": r":([^\s:\"']{1,100})@(?:tcp|unix)\(",
         "hooks.slack.com /webhooks/": r"""(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks)
             /([\w/-]{20,}+)""",

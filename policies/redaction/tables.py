@@ -12,6 +12,7 @@ _QUOTED = re.compile(r'"[^"]*"')
 _HEADING = re.compile(r"[ *`\"]{0,40}([A-Za-z][\w -]{0,40}?)[ *`\"\r]{0,60}")
 _CELL = re.compile(r"[ `\"]*+([^\s`\"]{4,200}+)[ `\"\r]*+")
 _RULE = re.compile(r"\n[ |:+]{0,10}--")
+_LOGIN_HEADING = re.compile(r"user[ _]?(?:name|id)?|login|e-?mail|account|name|id|host|url|role", re.I)
 _TITLES = ("password", "secret", "token", "api key", "api_key")
 
 
@@ -50,8 +51,11 @@ def _secret_columns(cells: list[str], separator: str) -> dict[int, Secrecy]:
         return {}
     headings = {number: _HEADING.fullmatch(cell) for number, cell in enumerate(cells) if cell.strip()}
     levels = {number: secrecy(heading[1]) for number, heading in headings.items() if heading}
-    # A secret's name in the first cell starts a row, whose value is beside it and not below.
-    if len(levels) < len(headings) or not levels or levels[min(levels)] > Secrecy.POSSIBLE:
+    if len(levels) < len(headings) or not levels:
+        return {}
+    # A secret's name in the first cell may start a row, whose value is beside it and not below.
+    has_login = any(heading and _LOGIN_HEADING.fullmatch(heading[1]) for heading in headings.values())
+    if levels[min(levels)] > Secrecy.POSSIBLE and not has_login:
         return {}
     return {number: level for number, level in levels.items() if level > Secrecy.POSSIBLE}
 
