@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from lxml import etree
 
@@ -30,6 +31,8 @@ _BLOCKS = {
     *("section", "article", "header", "footer", "nav", "main", "aside", "figure", "option", "details", "summary"),
 }
 _CELLS, _PARAGRAPHS = {"td", "th"}, {"p", "div"}
+_LISTS = {"ul", "ol", "menu"}
+_NUMBER = re.compile(r"\s*(-?\d{1,9})")
 _STRUCK = {"del", "s", "strike"}
 _SIGNS = {**dict.fromkeys(_CELLS, " | "), "sup": "^", "button": " ", "label": " "}
 
@@ -93,12 +96,34 @@ def _readable(page: str) -> str:
     return str(parser.close())
 
 
+@dataclass
+class _List:
+    number: int | None = None  # of its next item. None gives bullets
+    step: int = 1
+
+    def prefix(self, stated: str) -> str:
+        if self.number is None:
+            return _PREFIXES["li"]
+        number = int(found[1]) if (found := _NUMBER.match(stated)) else self.number
+        self.number = number + self.step
+        return f"{number}. "
+
+
+def _list_of(tag: str, attributes: Mapping[str, str]) -> _List:
+    start, counts_down = _NUMBER.match(attributes.get("start", "")), "reversed" in attributes
+    # Where a countdown starts is not known until its end.
+    if tag != "ol" or (counts_down and not start):
+        return _List()
+    return _List(int(start[1]) if start else 1, -1 if counts_down else 1)
+
+
 class _Reader:
     """A parser target, so that no tree is built."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.parts: list[str] = []
+        self.lists = [_List()]
         self.prefix = self.link = ""
         self.depth = self.hidden = self.preformatted = self.cells = 0
         self.opens_cell = False  # it has no text yet
@@ -111,7 +136,12 @@ class _Reader:
         # Many pages wrap each cell's text in a paragraph, which must not tear the row apart.
         if tag in _BLOCKS and not (self.opens_cell and tag in _PARAGRAPHS):
             self.end_line()
-            self.prefix = _PREFIXES.get(tag, self.prefix)
+            if tag == "li":
+                self.prefix = self.lists[-1].prefix(attributes.get("value", ""))
+            elif tag in _PREFIXES:  # an item that opens with a heading keeps its number
+                self.prefix = self.prefix * self.prefix.endswith(". ") + _PREFIXES[tag]
+        if tag in _LISTS:
+            self.lists.append(_list_of(tag, attributes))
         self.cells += tag in _CELLS
         self.opens_cell |= tag in _CELLS
         self.preformatted += tag == "pre"
@@ -127,6 +157,8 @@ class _Reader:
 
     def end(self, tag: str) -> None:
         self.depth -= 1
+        if tag in _LISTS and not self.hidden:
+            self.lists.pop()
         if self.hidden:
             self.hidden -= tag in _HIDDEN
         elif tag == "a" and self.link:

@@ -245,3 +245,10 @@ def test_any_text_is_reduced_the_same_way_twice_and_omissions_are_marked(text):
     result = reduced(text, EVERYTHING)
     assert result == reduced(text, EVERYTHING)
     assert result is None or result.omits == bool(refs_in(result.text))
+
+
+def test_a_numbered_list_keeps_its_numbers():
+    lists = """<ol><li>Stop<ul><li>gently</ul><li><h3>Copy</h3><ol start="7"><li>one<li value="20">two<li>three</ol>
+    <template><ol><li>unseen</ol></template><li><p>Start</ol></ol><ol reversed start=2><li>b<li>a</ol><li>stray"""
+    lines = ["1. Stop", "- gently", "2. ### Copy", "7. one", "20. two", "21. three", "3. Start", "2. b", "1. a"]
+    assert "\n".join([*lines, "- stray"]) in shown(PAGE.replace("<h2>", f"{lists}</li><h2>"))
