@@ -7,7 +7,7 @@ from trimtab.policies.authors import reminders_behind
 from trimtab.policies.cache import HEAD
 from trimtab.policies.conversation import Conversation, Item, Kind
 from trimtab.policies.decision import Cause, Decision, Edit
-from trimtab.policies.markers import ref_of
+from trimtab.policies.markers import marker, ref_of
 from trimtab.policies.pointable import Pointable, is_whole
 from trimtab.policies.reduction import reduce_output
 from trimtab.policies.reduction.earlier import Earlier
@@ -38,10 +38,15 @@ def reduce_new_results(sheet: Worksheet) -> None:
     decision.edits |= edits
     for at, first in first_reads(items, new).items():
         if items[first].text and not items[at].pinned and not is_whole(decision.edits.get(first)):
-            rest = reminders_behind(items[at])
-            decision.edits[at] = Edit(
-                Cause.REDUCTION, items[first].text + rest, items[first].tokens + inputs.count(rest)
-            )
+            decision.edits[at] = _put_back(items, first, at, inputs)
+
+
+def _put_back(items: Sequence[Item], first: int, at: int, inputs: Inputs) -> Edit:
+    """The text of a first read, in place of the answer that points to it. An edit cannot bring images along."""
+    read, rest = items[first], reminders_behind(items[at])
+    if read.images:
+        rest = f"\n{marker(f'{read.images} image(s)', ref_of(items, first, first + 1))}{rest}"
+    return Edit(Cause.REDUCTION, read.text + rest, read.tokens - read.image_tokens + inputs.count(rest))
 
 
 def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs) -> None:

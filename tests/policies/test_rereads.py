@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.agent import Agent, output
 from tests.support.wire import Say
+from trimtab.policies.markers import RECALL_TOOL, refs_in
 
 FILE = output(900, 80)
 ANSWERS = [
@@ -55,3 +56,17 @@ def test_a_file_with_a_like_name_is_not_taken_for_the_one_that_was_read(reader, 
     read(reader, ANSWERS[0], file_path="/app/mycart.py")
     reader.send()
     assert upstream.last.blocks[-1][1] == output(902, 80)
+
+
+def test_the_images_of_a_file_that_came_back_can_be_recalled(gateway, upstream):
+    plot = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UElYRUxT"}}
+    agent = Agent(gateway, upstream, "messages").user("Go.")
+    read(agent, [{"type": "text", "text": FILE}, plot], file_path="/app/plots.ipynb")
+    agent.work_until_rewritten()
+    read(agent, ANSWERS[0], file_path="/app/plots.ipynb")
+    agent.fork().send()
+    answer = upstream.last.blocks[-1][1]
+    assert answer.startswith(FILE) and "omitted 1 image(s)" in answer and b"UElYRUxT" not in upstream.last.raw
+
+    agent.send(Say(calls=[(RECALL_TOOL, {"ref": refs_in(answer)[0]})]), Say("I see."))
+    assert b"UElYRUxT" in upstream.last.raw
