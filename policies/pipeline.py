@@ -139,6 +139,8 @@ def _as_shown(addition: Addition, inputs: Inputs) -> Addition:
 
 def _still_fits(addition: Addition, inputs: Inputs) -> bool:
     """The caller may have changed threads, or gone over to a model that takes no late system message."""
+    if addition.cause is Cause.MEMORY and inputs.memory.stranger and not addition.thread:
+        return False
     late = addition.cause is Cause.STABILIZER and addition.kind is Kind.SYSTEM
     return inputs.memory.may_see(addition.thread) and (not late or _takes_late_system(inputs))
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -87,7 +86,7 @@ def _metrics(services: Services, request: Request) -> Response:
 async def _caller_of(services: Services, request: Request) -> Caller:
     settings, tenant = services.configuration.settings, request.scope.get("tenant", "")
     caller = identify(request.headers, settings, tenant, query=request.url.query)
-    return caller if caller in services.accepted_tokens else replace(caller, account=caller.token)
+    return services.accepted_tokens.proven(caller)
 
 
 async def _upkeep(services: Services, *polls: Poll) -> None:

@@ -115,11 +115,11 @@ class Configuration:
         if name in self.catalog.modes and float(moment) > self._mode_set_at:
             self.mode, self._mode_set_at = name, float(moment)
 
-    def learn(self, fact: str) -> None:
+    def learn(self, fact: str, value: str) -> None:
         """Blocks. This process keeps the fact even if the store cannot."""
-        self.facts[fact] = str(time.time())
+        self.facts[fact] = value
         with suppress(StoreError):
-            write_fact(self._database, fact, self.facts[fact])
+            write_fact(self._database, fact, value)
 
     def _take(self, text: str) -> None:
         settings, self.needing_restart = reload(self.settings, text)

@@ -3,15 +3,12 @@
 import base64
 import json
 import re
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Any
-
-from cachetools import FIFOCache
 
 from trimtab.policies.conversation import BY_MODEL, Conversation, digest
 from trimtab.policies.memory.spaces import Scope
@@ -20,7 +17,6 @@ from trimtab.proxy.origin import header_text
 from trimtab.proxy.settings import Settings
 
 AUTO_PROJECT = "auto"
-MOST_ACCEPTED_TOKENS = 10_000
 
 _LOGINS = ("sk-ant-oat", "eyJ", "gho_", "ghu_", "tid=")  # how they begin: Claude's, any signed token, and Copilot's
 _THREADS = ("thread-id", "x-claude-code-session-id", "x-claude-code-agent-id", "session_id")
@@ -57,26 +53,6 @@ class Caller:
         thread = "" if self.space else self.thread_space or ""
         own = tuple(filter(None, (self.space, thread)))
         return Scope(own, self.tenant, self.user, self.project, digest("memory", self.key).hex()[:32], thread)
-
-
-class AcceptedTokens:
-    """Tokens that an upstream has accepted. Until then, the account that a token names is only a claim."""
-
-    def __init__(self) -> None:
-        self._tokens: FIFOCache[str, bool] = FIFOCache(MOST_ACCEPTED_TOKENS)
-        self._lock = threading.Lock()
-
-    def add(self, caller: Caller) -> None:
-        if caller.account != caller.token:
-            with self._lock:
-                self._tokens[caller.token] = True
-
-    def __contains__(self, caller: Caller) -> bool:
-        with self._lock:
-            return caller.account == caller.token or caller.token in self._tokens
-
-    def memory_of(self, caller: Caller) -> Scope:
-        return replace(caller.scope, may_write=caller in self)
 
 
 def identify(

@@ -31,7 +31,7 @@ class Observations:
 
     def note_refusal(self, endpoint: str, feature: Feature) -> None:
         """Blocks."""
-        self._configuration.learn(_fact(endpoint, feature))
+        self._configuration.learn(_fact(endpoint, feature), str(time.time()))
 
     def never_caches(self, endpoint: str) -> bool:
         return self._streaks[endpoint] >= EMPTY_CACHE_STREAK

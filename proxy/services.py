@@ -20,7 +20,7 @@ from trimtab.proxy.background import Judge, Prose
 from trimtab.proxy.bookkeeping import Bookkeeper, note_pause
 from trimtab.proxy.configuration import Configuration
 from trimtab.proxy.holdout import Holdout
-from trimtab.proxy.identity import AcceptedTokens
+from trimtab.proxy.logins import AcceptedTokens
 from trimtab.proxy.memory.service import Memory
 from trimtab.proxy.metrics import Metrics
 from trimtab.proxy.observations import Observations
@@ -49,7 +49,7 @@ class Services:
         self.bookkeeper.observers.append(partial(note_pause, self.pauses))
         self.tokenizer = Tokenizer()
         self.observations = Observations(self.configuration)
-        self.accepted_tokens = AcceptedTokens()
+        self.accepted_tokens = AcceptedTokens(self.configuration)
         self.prose = Prose(self.metrics)
         self.judge = Judge(VerdictStore(self.database), self.metrics)
         helper = settings.helper

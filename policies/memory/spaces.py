@@ -21,6 +21,7 @@ class Scope:
     caller: str = ""  # a digest that all the spaces of one caller share
     private_to: str = ""  # the thread that alone may see what is read here
     may_write: bool = True
+    stranger: bool = False  # it shares its histories with an account whose memory is closed to it
 
     @classmethod
     def of(cls, *spaces: str) -> "Scope":

@@ -141,7 +141,7 @@ class Planner:
             flight.time,
             name=parsed.lineage,
             caller=caller,
-            memory=services.accepted_tokens.memory_of(parsed.caller),
+            memory=services.accepted_tokens.memory_of(parsed.caller, flight.target.base_url),
             count=services.tokenizer.count,
             compressed=services.prose.ready(caller) if mode.prose.enabled else {},
             refused=services.observations.refused(parsed.endpoint) | flight.refused,

@@ -57,7 +57,7 @@ class Sender:
             for feature in attempt.plan.features:
                 self._suspicions.pop((attempt.plan.parsed.endpoint, feature), None)
         if answer.response.is_success and flight.parsed:
-            self._services.accepted_tokens.add(flight.parsed.caller)
+            await self._services.accepted_tokens.add(flight.parsed.caller, flight.target.base_url)
         return await self._conclude(flight, answer, refused) if refused else answer.response
 
     async def _call_and_note(self, flight: Flight, attempt: Attempt) -> Answer:

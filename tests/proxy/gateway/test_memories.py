@@ -7,6 +7,7 @@ import sqlalchemy as sql
 from tests.support.agent import Agent
 from tests.support.memory import texts
 from tests.support.tasks import do_task, request_for
+from tests.support.upstream import Upstream
 from tests.support.wire import Say
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import decisions
@@ -113,7 +114,7 @@ def test_a_thread_keeps_its_memory_through_the_clients_own_compaction(offline, u
     assert not remembers(agent_of(gateway, upstream, thread_id="two").user("A summary of earlier work."))
 
 
-def test_a_rotating_token_keeps_its_memory_but_a_forged_one_cannot_read_it(start, upstream):
+def test_a_rotating_token_keeps_its_memory_but_a_forged_one_cannot_read_it(start, upstream, request):
     def token(signature):
         claims = base64.urlsafe_b64encode(json.dumps({"iss": "issuer", "sub": "ada"}).encode()).decode().rstrip("=")
         return {"authorization": f"Bearer head.{claims}.{signature}", "x-trimtab-user": "ada"}
@@ -123,9 +124,16 @@ def test_a_rotating_token_keeps_its_memory_but_a_forged_one_cannot_read_it(start
             FACT in gateway.http.post("/trimtab/memory/search", json={"query": QUESTION}, headers=token(signature)).text
         )
 
-    gateway = start(mode="aggressive")
+    lax = Upstream()
+    request.addfinalizer(lax.close)
+    gateway = start(mode="aggressive", routes={"local": {"upstream": lax.url}})
     teach(agent_of(gateway, upstream, **token("first")))
     assert remembers(agent_of(gateway, upstream, **token("second")))
+    # The first history is the owner's own, to which a memory has been attached.
+    for question in (QUESTION, f"{QUESTION} Please."):
+        body = agent_of(gateway, lax).user(question).body()
+        assert gateway.http.post("/via/local/v1/chat/completions", json=body, headers=token("forged")).is_success
+        assert FACT not in lax.last.text
     assert searches("second") and not searches("forged")
 
 
