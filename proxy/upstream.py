@@ -1,7 +1,10 @@
 """The HTTP client for upstreams, and which headers cross the gateway."""
 
 import time
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
@@ -15,8 +18,11 @@ _HOP_BY_HOP = frozenset(
     b"upgrade http2-settings host expect".split()
 )
 STALE_CONNECTION_SECONDS = 2
+KEPT_CLIENTS, KEPT_SECONDS = 256, 60
 _OWN = b"x-trimtab-"
 BODY_HEADERS = (b"content-length", b"content-encoding")
+
+_parsed = lru_cache(maxsize=64)(httpx2.URL)
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] = ()) -> RawHeaders:
@@ -27,29 +33,88 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] 
 
 
 class UpstreamClient:
+    """Lends each request an HTTP client of its own.
+
+    One client for all would go through all of its connections twice for every request.
+    """
+
     def __init__(self, settings: Settings) -> None:
         timeout = httpx2.Timeout(settings.idle_timeout, connect=settings.connect_timeout)
         self._extensions = {"timeout": timeout.as_dict()}
+        self._tls = httpx2.create_ssl_context()
+        self._free = deque([(time.monotonic(), self._new_client())])  # and since when, the latest last
+
+    async def open(
+        self,
+        method: str,
+        url: str,
+        headers: RawHeaders,
+        content: bytes | AsyncIterator[bytes],
+        sent: Callable[[], object] | None = None,
+    ) -> httpx2.Response:
+        """The response, with its body still to be read and closed. `sent` is called once the request has left."""
+        request = httpx2.Request(method, _parsed(url), headers=headers, content=content, extensions=self._extensions)
+        if sent and isinstance(content, bytes):
+            request.stream = _Announced(content, sent)
+        client = self._free.pop()[1] if self._free else self._new_client()
+        try:
+            response = await _send(client, request, may_repeat=isinstance(content, bytes))
+        except BaseException:
+            await self._take_back(client)
+            raise
+        response.stream = _Borrowed(response.stream, partial(self._take_back, client))
+        return response
+
+    async def close(self) -> None:
+        while self._free:
+            await self._free.pop()[1].aclose()
+
+    def _new_client(self) -> httpx2.AsyncClient:
         # HTTP/1.1, so that one reset cannot take other streams with it. One caller's cookies are not another's.
-        self._client = httpx2.AsyncClient(
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256, keepalive_expiry=60),
+        return httpx2.AsyncClient(
+            verify=self._tls,
+            limits=httpx2.Limits(keepalive_expiry=KEPT_SECONDS),
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )
 
-    async def open(self, method: str, url: str, headers: RawHeaders, content: Any) -> httpx2.Response:
-        """The response, with its body still to be read and closed."""
-        request = httpx2.Request(method, url, headers=headers, content=content, extensions=self._extensions)
-        started = time.monotonic()
-        try:
-            return await self._client.send(request, stream=True)
-        except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
-            # Usually a kept connection that the upstream had closed. Later, it may have billed the request.
-            if not isinstance(content, bytes) or time.monotonic() - started > STALE_CONNECTION_SECONDS:
-                raise
-            return await self._client.send(request, stream=True)
+    async def _take_back(self, client: httpx2.AsyncClient) -> None:
+        self._free.append((now := time.monotonic(), client))
+        while len(self._free) > KEPT_CLIENTS or (self._free and now - self._free[0][0] > KEPT_SECONDS):
+            await self._free.popleft()[1].aclose()
 
-    async def close(self) -> None:
-        await self._client.aclose()
+
+async def _send(client: httpx2.AsyncClient, request: httpx2.Request, may_repeat: bool) -> httpx2.Response:
+    started = time.monotonic()
+    try:
+        return await client.send(request, stream=True)
+    except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
+        # Usually a kept connection that the upstream had closed. Later, it may have billed the request.
+        if not may_repeat or time.monotonic() - started > STALE_CONNECTION_SECONDS:
+            raise
+        return await client.send(request, stream=True)
+
+
+@dataclass
+class _Announced(httpx2.AsyncByteStream):
+    body: bytes
+    sent: Callable[[], object]
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self.body
+        self.sent()
+
+
+@dataclass
+class _Borrowed(httpx2.AsyncByteStream):
+    stream: Any
+    give_back: Callable[[], Awaitable[None]]
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self.stream)
+
+    async def aclose(self) -> None:
+        await self.stream.aclose()
+        await self.give_back()
 
 
 def describe_failure(error: httpx2.HTTPError) -> tuple[int, str]:

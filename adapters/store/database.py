@@ -4,13 +4,14 @@ import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 from trimtab.adapters import owners
 
@@ -62,10 +63,17 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
         """Commits on leaving. Every failure of the store surfaces as StoreError."""
-        if not self._migrated or self._file_was_replaced():
-            self.migrate()
+        self._open()
         with self._store_errors(), self.engine.begin() as connection:
             yield connection
+
+    @contextmanager
+    def cursor(self) -> Iterator[DBAPICursor]:
+        """A transaction on the driver's own cursor."""
+        self._open()
+        with self._store_errors(), closing(self.engine.raw_connection()) as connection:
+            yield connection.cursor()
+            connection.commit()
 
     def insert(self, table: sql.Table) -> "sqlite.Insert | postgresql.Insert":
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
@@ -107,6 +115,10 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _open(self) -> None:
+        if not self._migrated or self._file_was_replaced():
+            self.migrate()
 
     def _file_was_replaced(self) -> bool:
         """Open connections would go on writing to a deleted file, and all of that would be lost."""
@@ -152,7 +164,7 @@ class Database:
     def _store_errors(self) -> Iterator[None]:
         try:
             yield
-        except (sql.exc.SQLAlchemyError, OSError) as error:
+        except (sql.exc.SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error, OSError) as error:
             # What comes back may be an empty store or a restored one, so it is opened afresh.
             self._migrated = False
             raise StoreError(str(getattr(error, "orig", error)).strip()) from error

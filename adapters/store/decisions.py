@@ -12,8 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trimtab.adapters.store.database import Database, metadata
+from trimtab.adapters.store.prepared import IDS, Prepared
 from trimtab.adapters.store.sealing import address, seal, unseal
 from trimtab.policies.cache import Cache
+from trimtab.policies.conversation import lazy
 from trimtab.policies.decision import Decision, Head
 from trimtab.policies.recall.exchange import Exchange
 
@@ -21,7 +23,7 @@ Value = TypeVar("Value")
 
 
 CACHE_BYTES = 8 * 2**20
-LOOKUP_BATCH = 500
+LOOKUP_BATCH = 512
 _BULKY = {"head": Head(), "folds": (), "spaces": ()}
 
 
@@ -64,7 +66,7 @@ exchanges = sql.Table(
     sql.Column("sealed", sql.LargeBinary, nullable=False),
 )
 
-_IN_HISTORY = decisions.c.id.in_(sql.bindparam("ids", expanding=True))
+_IN_HISTORY = decisions.c.id.in_(IDS)
 _VERSIONS = sql.select(decisions.c.length, decisions.c.variant, decisions.c.revision)
 _LONGEST = (
     _VERSIONS.add_columns(decisions.c.recalled, decisions.c.cache)
@@ -85,11 +87,10 @@ _EXCHANGE = sql.select(exchanges.c.sealed).where(exchanges.c.id == sql.bindparam
 class StoredDecision:
     decision: Decision
     version: Version
-    weight: int  # about its size in memory
     recalled: bool = False  # a reply to it had hidden calls
     cache: Cache | None = None  # where a refusal, the usage or a renewal has corrected what the decision implies
 
-    @property
+    @lazy
     def held(self) -> Cache:
         return self.cache or Cache.left_by(self.decision)
 
@@ -98,15 +99,25 @@ def variant_of(client_head: bytes) -> bytes:
     return sha256(client_head).digest()[:8]
 
 
+def successor(decision: Decision, earlier: StoredDecision | None) -> StoredDecision:
+    """As it will be once it is saved."""
+    length, variant = decision.length, variant_of(decision.client_head)
+    revises = earlier and (earlier.version.length, earlier.version.variant) == (length, variant)
+    return StoredDecision(
+        decision, Version(length, variant, earlier.version.revision + 1 if earlier and revises else 0)
+    )
+
+
 class DecisionStore:
     """`links` is the chain of hashes of a history. The database decides; a locked cache only saves decoding."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._insert = database.insert(decisions).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+        self._insert = Prepared(database, database.insert(decisions).on_conflict_do_nothing())
+        self._longest, self._records = Prepared(database, _LONGEST), Prepared(database, _RECORDS)
         # A decision that outweighs the whole cache is kept alone.
         self._recent: FIFOCache[bytes, StoredDecision] = FIFOCache(
-            CACHE_BYTES, lambda one: min(one.weight, CACHE_BYTES)
+            CACHE_BYTES, lambda one: min(_weigh(one.decision), CACHE_BYTES)
         )
         self._lock = threading.Lock()
 
@@ -117,35 +128,32 @@ class DecisionStore:
 
     def find(self, links: Sequence[bytes], variant: bytes) -> StoredDecision | None:
         near = self.remembered(links)
-        with self._database.transaction() as connection:
-            for ids in _batches(links[near.version.length if near else 0 :]):
-                if row := connection.execute(_LONGEST, {"ids": ids, "variant": variant}).first():
-                    version = Version(*row[:3])
-                    stored = near if near and near.version == version else self._load(connection, links, version, near)
-                    cache = unseal(links[version.length], row.cache, Cache) if row.cache else None
-                    return stored and dataclasses.replace(stored, recalled=row.recalled, cache=cache)
+        for ids in _batches(links[near.version.length if near else 0 :]):
+            for *name, recalled, sealed in self._longest.rows(ids, variant=variant):
+                version = Version(*name)
+                stored = near if near and near.version == version else self._load(links, version, near)
+                cache = unseal(links[version.length], sealed, Cache) if sealed else None
+                return stored and StoredDecision(stored.decision, version, bool(recalled), cache)
         return None
 
     def save(self, links: Sequence[bytes], decision: Decision, earlier: StoredDecision | None) -> StoredDecision | None:
         """None if another request stored a decision for this history first."""
-        link, variant = links[decision.length], variant_of(decision.client_head)
-        revises = earlier and (earlier.version.length, earlier.version.variant) == (decision.length, variant)
-        version = Version(decision.length, variant, earlier.version.revision + 1 if earlier and revises else 0)
+        link, stored = links[decision.length], successor(decision, earlier)
         sealed = seal(link, difference(decision, earlier.decision, earlier.version) if earlier else Delta(decision))
         row = {
             "id": address(link),
-            "variant": variant,
-            "revision": version.revision,
+            "variant": stored.version.variant,
+            "revision": stored.version.revision,
             "length": decision.length,
             "conversation": decision.conversation,
             "created": decision.time,
             "sealed": sealed,
             "recalled": bool(earlier and earlier.recalled and earlier.version.length == decision.length),
+            "cache": None,
+            "renewed": None,
         }
-        with self._database.transaction() as connection:
-            if not connection.execute(self._insert, row).rowcount:
-                return None
-        stored = StoredDecision(decision, version, _weigh(decision))
+        if not self._insert.insert(row):
+            return None
         self._remember(link, stored, links[earlier.version.length] if earlier else link)
         return stored
 
@@ -165,9 +173,7 @@ class DecisionStore:
             connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
             connection.execute(decisions.update().where(decisions.c.id == address(link)).values(recalled=True))
 
-    def _load(
-        self, connection: sql.Connection, links: Sequence[bytes], version: Version, near: StoredDecision | None
-    ) -> StoredDecision | None:
+    def _load(self, links: Sequence[bytes], version: Version, near: StoredDecision | None) -> StoredDecision | None:
         """Follow the parents back to a decision in memory, or to the first. None if one is missing or damaged."""
         records: dict[Version, bytes] = {}
         batches = _batches(links[: version.length + 1])
@@ -175,14 +181,14 @@ class DecisionStore:
         wanted: Version | None = version
         while wanted and not (near and near.version == wanted):
             while wanted not in records and (ids := next(batches, None)):
-                records |= {Version(*row[:3]): row[3] for row in connection.execute(_RECORDS, {"ids": ids})}
+                records |= {Version(*row[:3]): row[3] for row in self._records.rows(ids)}
             delta = unseal(links[wanted.length], records.get(wanted, b""), Delta)
             if delta is None:
                 return None
             deltas.append(delta)
             wanted = delta.parent
         decision = applied(deltas[::-1], near.decision if near and wanted else Decision())
-        return StoredDecision(decision, version, _weigh(decision))
+        return StoredDecision(decision, version)
 
     def _remember(self, link: bytes, stored: StoredDecision, superseded: bytes) -> None:
         with self._lock:

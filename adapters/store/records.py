@@ -8,9 +8,10 @@ import sqlalchemy as sql
 
 from trimtab.adapters.store.cooldown import Cooldown
 from trimtab.adapters.store.database import Database, metadata
+from trimtab.adapters.store.prepared import IDS, Prepared
 from trimtab.adapters.store.sealing import address
 
-LOOKUP_BATCH = 500
+LOOKUP_BATCH = 512
 
 Record = TypeVar("Record")
 
@@ -34,9 +35,7 @@ class KeyedRecords(Generic[Record]):
     def __init__(self, database: Database, table: sql.Table, kind: type[Record]) -> None:
         self._database, self._decoder = database, msgspec.msgpack.Decoder(kind)
         self._reads, self._writes = Cooldown(), Cooldown()
-        self._select = sql.select(table.c.id, table.c.record).where(
-            table.c.id.in_(sql.bindparam("ids", expanding=True))
-        )
+        self._select = Prepared(database, sql.select(table.c.id, table.c.record).where(table.c.id.in_(IDS)))
         insert = database.insert(table)
         newer = {"time": insert.excluded.time}
         self._replace = insert.on_conflict_do_update(
@@ -51,10 +50,9 @@ class KeyedRecords(Generic[Record]):
         ids = {address(key): key for key in keys}
         wanted = list(ids)
         found: dict[bytes, bytes] = {}
-        with self._reads.unless_cooling(), self._database.transaction() as connection:
+        with self._reads.unless_cooling():
             for first in range(0, len(wanted), LOOKUP_BATCH):
-                rows = connection.execute(self._select, {"ids": wanted[first : first + LOOKUP_BATCH]})
-                found |= {row.id: row.record for row in rows}
+                found.update(self._select.rows(wanted[first : first + LOOKUP_BATCH]))
         return {key: self._decoder.decode(found[one]) for one, key in ids.items() if one in found}
 
     def put(self, records: Mapping[bytes, Record], now: float, replace: bool = True) -> None:
