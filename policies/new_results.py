@@ -49,6 +49,13 @@ def _put_back(items: Sequence[Item], first: int, at: int, inputs: Inputs) -> Edi
     return Edit(Cause.REDUCTION, read.text + rest, read.tokens - read.image_tokens + inputs.count(rest))
 
 
+def index_results(sheet: Worksheet) -> None:
+    """So that the next result can be compared with these at once."""
+    items, options = sheet.conversation.items, sheet.inputs.mode.reduction.pointers
+    if options.enabled:
+        Pointable(items, sheet.decision, {}, len(items), options.reach_tokens).index()
+
+
 def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs) -> None:
     """Makes anew each edit that points into something omitted. The cache is already broken in front of it."""
     pointing = sorted(at for at, edit in decision.edits.items() if edit.sources)

@@ -11,13 +11,13 @@ from trimtab.policies.decision import Addition, Cause, Decision, Edit, Head, Out
 from trimtab.policies.lifetimes import choose_lifetime
 from trimtab.policies.markers import resolve, without_refs
 from trimtab.policies.memory.envelopes import persons_request
-from trimtab.policies.new_results import reduce_new_results
+from trimtab.policies.new_results import index_results, reduce_new_results
 from trimtab.policies.pauses import renewal_interval
 from trimtab.policies.provider import Feature
 from trimtab.policies.recall.exchange import splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
 from trimtab.policies.rewrite.overflow import fit_window, size_limit
-from trimtab.policies.rewrite.review import rewrite_if_it_pays
+from trimtab.policies.rewrite.review import is_far_from_rewrite, rewrite_if_it_pays
 from trimtab.policies.stabilizer import NoteRules, StableHead, stabilize
 from trimtab.policies.steps import Turn, split_turns
 from trimtab.policies.thinking import as_client_sent, can_ask_to_drop, edits_to_send, keep_valid, thinking_in_progress
@@ -37,10 +37,7 @@ def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs
 
     Memory needs I/O, so its step comes afterwards, in `with_memory`.
     """
-    decision = _extend(conversation, previous, inputs)
-    head = _stabilize(conversation, decision, inputs)
-    hit = _look_up_cache(conversation, previous, decision, head, inputs)
-    sheet = Worksheet(conversation, previous, inputs, decision, head, hit)
+    sheet = _open_sheet(conversation, previous, inputs)
     if sheet.may_edit:
         reduce_new_results(sheet)
         _retire_dead_refs(sheet)
@@ -52,6 +49,13 @@ def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs
     keep_valid(sheet)
     breakpoints = place_breakpoints(sheet)
     return _outcome(sheet, _outbound(sheet, *breakpoints))
+
+
+def prepare(conversation: Conversation, sent: Decision, inputs: Inputs) -> bool:
+    """Derives from a history what its next request will need, and decides nothing. Gives that one's `Inputs.calm`."""
+    sheet = _open_sheet(conversation, sent, dataclasses.replace(inputs, exchanges=(), cache=None, replay_only=False))
+    index_results(sheet)
+    return sheet.may_choose_to_omit and is_far_from_rewrite(sheet)
 
 
 def with_memory(conversation: Conversation, outcome: Outcome, inputs: Inputs, found: str) -> Outcome:
@@ -99,6 +103,13 @@ def paused(refused: Decision, taken: Outbound) -> Decision:
         diverged=refused.diverged,
         paused_until=2 * refused.length + 10,
     )
+
+
+def _open_sheet(conversation: Conversation, previous: Decision | None, inputs: Inputs) -> Worksheet:
+    decision = _extend(conversation, previous, inputs)
+    head = _stabilize(conversation, decision, inputs)
+    hit = _look_up_cache(conversation, previous, decision, head, inputs)
+    return Worksheet(conversation, previous, inputs, decision, head, hit)
 
 
 def _extend(conversation: Conversation, previous: Decision | None, inputs: Inputs) -> Decision:

@@ -49,6 +49,11 @@ class Pointable:
         self._earlier.move_to(self._place, _seeds_of(result))
         return self._earlier
 
+    def index(self) -> None:
+        """Derives now what the results before `first` would be searched by."""
+        self._follow(self._first)
+        self._earlier.holders("")
+
     def _follow(self, end: int) -> None:
         items, place, result_kind = self._items, self._place, Kind.RESULT
         span = range(self._start() if self._next is None else self._next, end)

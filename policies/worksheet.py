@@ -38,6 +38,7 @@ class Inputs:
     limit: int | None = None  # a size that the provider has just shown to be needed
     thinking_refused: bool = False  # the provider has just found signed thinking behind a changed prefix
     replay_only: bool = False
+    calm: bool = False  # the history of the previous decision was found to be far from a rewrite
     repacked: dict[int, Repacked] | None = None  # by result, where one request is decided in several modes
 
     def bound_end(self, conversation: Conversation) -> int:

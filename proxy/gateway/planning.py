@@ -11,7 +11,7 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from trimtab.adapters.dialects import DIALECTS
 from trimtab.adapters.dialects.reading import BodyReader, RequestContext
 from trimtab.adapters.store.cooldown import Cooldown
 from trimtab.adapters.store.database import StoreError
-from trimtab.adapters.store.decisions import StoredDecision, variant_of
+from trimtab.adapters.store.decisions import StoredDecision, successor, variant_of
 from trimtab.policies.authors import announces_compaction
 from trimtab.policies.conversation import Conversation, Kind
 from trimtab.policies.decision import Decision
@@ -32,6 +32,7 @@ from trimtab.policies.stabilizer import ATTRIBUTION_HOST
 from trimtab.policies.worksheet import Inputs, Outcome
 from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan, Reason
 from trimtab.proxy.gateway.memories import visit_memory
+from trimtab.proxy.gateway.preparing import Preparer
 from trimtab.proxy.identity import identify, is_subscription
 from trimtab.proxy.observations import endpoint_of
 from trimtab.proxy.origin import origin_of
@@ -42,6 +43,7 @@ LEAST_REPLAY_SECONDS = 5
 RACES = 3
 SHRINK_AFTER_OVERFLOW = 0.75
 REFRESH_SECONDS = 60
+_PROGRESS = ("length", "time", "reviewed", "regrets", "breakpoints", "transients")
 
 logger = logging.getLogger("trimtab")
 
@@ -54,11 +56,25 @@ class Planner:
         self._pool = ThreadPoolExecutor(POLICY_THREADS, "policies")
         self._readers = {name: BodyReader(dialect, services.tokenizer.count) for name, dialect in DIALECTS.items()}
         self._writes, self._reads = Cooldown(), Cooldown()
+        self._preparer = Preparer(services.metrics)
+        self._under_way = 0  # plans. Only the event loop counts them
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def plan(self, flight: Flight) -> Attempt:
+        self._under_way += 1
+        try:
+            return await self._plan_in_time(flight)
+        finally:
+            self._under_way -= 1
+
+    def prepare_next(self, plan: Plan) -> None:
+        """Once a plan has gone upstream. Not while others wait for theirs, from which it would take the time."""
+        if not self._under_way:
+            self._preparer.start(plan)
+
+    async def _plan_in_time(self, flight: Flight) -> Attempt:
         loop, deadline = asyncio.get_running_loop(), self._services.configuration.settings.deadline
         # The replay has other threads than the policies, which may all be stuck.
         tries = ((self._pool, deadline, False), (None, max(deadline, LEAST_REPLAY_SECONDS), True))
@@ -172,12 +188,23 @@ class Planner:
             plan = visit_memory(flight, plan, before or Decision(), services)
             if before and _is_repeat(plan.outcome.decision, before):
                 return plan
+            if before and _only_moves_on(plan.outcome.decision, before):
+                save = partial(self._save_sent, flight, plan, stored)
+                return dataclasses.replace(plan, stored=successor(plan.outcome.decision, stored), save=save)
             # If another request or replica decided first, the next pass finds its decision and replays it.
-            if saved := services.decisions.save(links, plan.outcome.decision, stored):
-                if not inputs.replay_only:
-                    self._start_background_work(plan, before.length if before else 0)
+            if saved := self._save(plan, stored):
                 return dataclasses.replace(plan, stored=saved)
         raise RuntimeError("the decision stored for this history cannot be read")
+
+    def _save(self, plan: Plan, earlier: StoredDecision | None) -> StoredDecision | None:
+        saved = self._services.decisions.save(plan.links, plan.outcome.decision, earlier)
+        if saved and not plan.inputs.replay_only:
+            self._start_background_work(plan, earlier.decision.length if earlier else 0)
+        return saved
+
+    def _save_sent(self, flight: Flight, plan: Plan, earlier: StoredDecision | None) -> None:
+        with flight.fail_open("store"), self._writes.unless_cooling():
+            self._save(plan, earlier)
 
     def _replay_unsaved(self, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
         """A locked or full store can still be read, and another process may have decided more."""
@@ -202,7 +229,8 @@ class Planner:
             exchange = next(filter(None, (store.exchange(link, key) for key in keys)), None)
             if exchange and reply.stop <= conversation.length:
                 exchanges.append((reply, exchange))
-        return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges), cache=stored.held if stored else None)
+        cache, calm = (stored.held, self._preparer.is_calm(links, stored, inputs.mode)) if stored else (None, False)
+        return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges), cache=cache, calm=calm)
 
     def _start_background_work(self, plan: Plan, seen: int) -> None:
         services, inputs, conversation = self._services, plan.inputs, plan.conversation
@@ -245,3 +273,8 @@ def _whole_if_needed(conversation: Conversation, decision: Decision, inputs: Inp
 
 def _is_repeat(decision: Decision, stored: Decision) -> bool:
     return decision.time - stored.time < REFRESH_SECONDS and replace(decision, time=stored.time) == stored
+
+
+def _only_moves_on(decision: Decision, stored: Decision) -> bool:
+    """Replaying the stored one gives the same text, so nothing is lost if this one is."""
+    return replace(decision, **{name: getattr(stored, name) for name in _PROGRESS}) == stored

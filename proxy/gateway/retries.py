@@ -2,11 +2,12 @@
 
 import asyncio
 import dataclasses
+from functools import cache, partial
 
 import httpx2
 from cachetools import LRUCache
 
-from trimtab.adapters.dialects.base import Dialect
+from trimtab.adapters.dialects.base import Dialect, RawHeaders
 from trimtab.adapters.store.database import StoreError
 from trimtab.adapters.store.decisions import StoredDecision
 from trimtab.policies.decision import Decision
@@ -29,6 +30,8 @@ NOT_SENT = 499  # no status of an upstream's, so nothing is tried after it
 SUSPECTS = (Feature.LIFETIME, Feature.DROP_THINKING)
 # An error that names nothing may have had another cause, so it takes this many in a row to give a feature up.
 UNNAMED_REFUSALS = 3
+# These follow a plan that has been sent.
+AFTER_PLANNED = (Reason.ORIGINAL, Reason.RECALLED, Reason.ORIGINAL_AFTER_RECALL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Sender:
             return Answer(attempt, httpx2.Response(400, json=too_long), NOT_SENT)
         if plan and plan.inputs.warms and not flight.reply:
             flight.sent = headers, attempt.body
-        response = flight.response = await self._upstream.open("POST", flight.target.url, headers, attempt.body)
+        response = await self._open(flight, attempt, headers)
         if response.status_code in (*REFUSALS, TEMPLATE_FAILURE):
             return Answer(attempt, response, response.status_code, await response.aread())
         if response.is_success and plan and plan.inputs.mode.eviction.on_overflow:
@@ -96,6 +99,24 @@ class Sender:
                 await response.aread()
                 return Answer(attempt, response, 400, error)
         return Answer(attempt, response, response.status_code)
+
+    async def _open(self, flight: Flight, attempt: Attempt, headers: RawHeaders) -> httpx2.Response:
+        """What a plan has left to do is done while the upstream answers. Its decision is stored on return."""
+        plan = attempt.plan if attempt.plan and attempt.reason not in AFTER_PLANNED else None
+        save = plan and plan.save and cache(partial(asyncio.get_running_loop().run_in_executor, None, plan.save))
+
+        def sent() -> None:
+            if save:
+                save()
+            if plan:
+                self._planner.prepare_next(plan)
+
+        try:
+            flight.response = await self._upstream.open("POST", flight.target.url, headers, attempt.body, sent)
+        finally:
+            if save:
+                await save()
+        return flight.response
 
     async def _next_attempt(self, flight: Flight, answer: Answer) -> Attempt | None:
         """What to send after this answer, or None if it stands."""
