@@ -53,7 +53,7 @@ def index_results(sheet: Worksheet) -> None:
     """So that the next result can be compared with these at once."""
     items, options = sheet.conversation.items, sheet.inputs.mode.reduction.pointers
     if options.enabled:
-        Pointable(items, sheet.decision, {}, len(items), options.reach_tokens).index()
+        Pointable(items, sheet.decision, {}, range(len(items), len(items)), options.reach_tokens).index()
 
 
 def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs) -> None:

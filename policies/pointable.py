@@ -50,7 +50,7 @@ class Pointable:
         return self._earlier
 
     def index(self) -> None:
-        """Derives now what the results before `first` would be searched by."""
+        """Derives now what the results in front of the span would be searched by."""
         self._follow(self._first)
         self._earlier.holders("")
 
