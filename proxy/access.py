@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -72,6 +73,7 @@ def _is_allowed(url: str, settings: Settings) -> bool:
     return named or name in listed or _is_loopback_address(name)
 
 
+@lru_cache(maxsize=16)
 def _is_loopback_address(text: str) -> bool:
     try:
         return ipaddress.ip_address(text).is_loopback

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Any
 
-from trimtab.policies.conversation import BY_MODEL, Conversation, digest
+from trimtab.policies.conversation import BY_MODEL, Conversation, digest, lazy
 from trimtab.policies.memory.spaces import Scope
 from trimtab.proxy.credentials import CREDENTIAL_HEADERS, further_credentials
 from trimtab.proxy.origin import header_text
@@ -34,7 +34,7 @@ class Caller:
     project: str = ""
     thread: str = ""
 
-    @property
+    @lazy
     def key(self) -> str:
         return digest(self.tenant, self.account, self.user, self.project).hex()
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote
 
 from trimtab.policies.compaction import CLAUDE_CODE, CODEX
@@ -53,9 +54,14 @@ def header_text(headers: Mapping[str, str], name: str) -> str:
     return unquote(headers.get(name, "").encode("latin-1"), errors="backslashreplace").strip()
 
 
+@lru_cache(maxsize=256)
+def _stored(name: str) -> str:
+    return printable(redact(name))[:LONGEST_NAME]
+
+
 def storable(name: str) -> str:
     """A name as the ledger keeps it."""
-    return printable(redact(name[: 10 * LONGEST_NAME]))[:LONGEST_NAME]
+    return _stored(name[: 10 * LONGEST_NAME])
 
 
 def _instructions(conversation: Conversation | None) -> list[Item]:

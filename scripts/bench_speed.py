@@ -6,7 +6,7 @@ Set TIKTOKEN_CACHE_DIR to a folder with the o200k vocabulary to measure with rea
 import argparse
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from statistics import median, quantiles
 
 from scripts.speed_bench.harness import bare, delay, gateway, load, running
@@ -76,7 +76,23 @@ def memory(ours, theirs):
         print(f"resident after {thousand},000 conversations: {ours.megabytes:.0f} MB", flush=True)
 
 
-MEASURES = {measure.__name__: measure for measure in (growing, known, events, streams, intake, memory)}
+def screenshots(ours, theirs):
+    for name, server in (("gateway", ours), ("bare relay", theirs)):
+        conversation, before, peak = Conversation("screenshots"), server.megabytes, 0
+        with ThreadPoolExecutor(1) as pool:
+            for _ in range(30):
+                sent = pool.submit(delay, server, body := conversation.screenshot().body())
+                while not wait([sent], 0.002).done:
+                    peak = max(peak, server.megabytes)
+        time.sleep(2)
+        print(
+            f"thirty screenshots, growing to {len(body) / 1e6:.0f} MB, {name}: {peak - before:.0f} MB more at the peak, "
+            f"{server.megabytes - before:.0f} MB afterwards; the last is delayed {sent.result():.0f} ms",
+            flush=True,
+        )
+
+
+MEASURES = {measure.__name__: measure for measure in (growing, known, events, streams, intake, memory, screenshots)}
 
 
 def start(upstream):

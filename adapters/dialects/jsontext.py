@@ -1,7 +1,7 @@
 """JSON that keeps what it is given: large integers, lone surrogates, and the bytes of whatever is not edited."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -20,10 +20,17 @@ class TooDeepError(Exception):
         super().__init__(f"the request's JSON is nested more than {MAX_DEPTH} levels deep")
 
 
+def parse(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        return json.loads(data)  # slower, and more lenient: it takes lone surrogates and NaN, as providers do
+
+
 def loads(encoded: Encoded) -> Any:
     data = bytes(encoded)
     try:
-        value = json.loads(data)
+        value = parse(data)
     except RecursionError as error:
         raise TooDeepError from error
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
@@ -51,7 +58,7 @@ def split_object(body: bytes) -> dict[str, Encoded]:
     except RecursionError as error:
         raise TooDeepError from error
     except msgspec.DecodeError:
-        value = loads(body)  # more lenient: it takes lone surrogates and NaN, as providers do
+        value = loads(body)
         if not isinstance(value, dict):
             raise ValueError("the body is not a JSON object") from None
         return {name: dumps(inner) for name, inner in value.items()}
@@ -67,15 +74,18 @@ def split_array(encoded: Encoded) -> list[bytes]:
         return list(map(dumps, value))
 
 
-def join_object(fields: Mapping[str, Encoded]) -> bytes:
+def join_object(fields: Mapping[str, Encoded | list[bytes]]) -> bytes:
+    """A list holds the elements of an array. They may be large, and are copied once."""
     parts: list[Any] = []
     for name, value in fields.items():
-        parts += [b",", dumps(name), b":", value]
+        parts += [b",", dumps(name), b":"]
+        if isinstance(value, list):
+            separated = [b","] * (2 * len(value) - 1)
+            separated[::2] = value
+            parts += [b"[", *separated, b"]"]
+        else:
+            parts.append(value)
     return b"".join([b"{", *parts[1:], b"}"])
-
-
-def join_array(elements: Iterable[bytes]) -> bytes:
-    return b"[%b]" % b",".join(elements)
 
 
 def fits(value: Any, shape: Any) -> bool:

@@ -1,16 +1,16 @@
 """Streams: server-sent events with their original bytes, and objects put together from their fragments."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from trimtab.adapters.dialects.jsontext import Json, dumps
+from trimtab.adapters.dialects.jsontext import Json, dumps, parse
 
 MAX_EVENT_BYTES = 64 * 2**20
 
 # Two line ends in a row. The possessive keeps a CRLF from counting as two.
 _BLANK_LINE = re.compile(rb"(?:\r\n?+|\n){2}")
+_PLAIN_BLANK_LINE = re.compile(rb"\n\n")  # found many times faster
 
 
 class OversizedEventError(Exception):
@@ -24,7 +24,7 @@ class Event:
     @property
     def data(self) -> bytes:
         # bytes.splitlines knows only CR and LF, so a Unicode separator inside a string stays there.
-        return b"\n".join(line[5:].removeprefix(b" ") for line in self.raw.splitlines() if line.startswith(b"data:"))
+        return b"\n".join([line[5:].removeprefix(b" ") for line in self.raw.splitlines() if line.startswith(b"data:")])
 
     def json(self) -> Json:
         """The event's object; empty for a comment or for anything else that is not one."""
@@ -42,7 +42,9 @@ class Decoder:
         searched = max(len(buffer) - 3, 0)
         buffer += chunk
         events, start = [], 0
-        for blank in _BLANK_LINE.finditer(buffer, searched):
+        for blank in (_PLAIN_BLANK_LINE if buffer.find(b"\r", searched) < 0 else _BLANK_LINE).finditer(
+            buffer, searched
+        ):
             # A CRLF cut in two: its second half comes with the next chunk.
             if blank.end() == len(buffer) and blank[0] == b"\r\n\r":
                 break
@@ -62,7 +64,7 @@ class Decoder:
 
 def object_in(data: bytes) -> Json:
     try:
-        value = json.loads(data)
+        value = parse(data)
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

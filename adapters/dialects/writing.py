@@ -41,10 +41,12 @@ def write(document: Document, outbound: Outbound, ask_usage: bool = False) -> by
             fields["tools"] = _tools(dialect, text, outbound.recall, None)
     if outbound.lifetime:
         fields, history = lengthened(document, fields, history, outbound.lifetime)
-    fields[dialect.history_field] = jsontext.join_array(filter(None, history))
+    elements = {dialect.history_field: list(filter(None, history))}
     extra = dialect.usage_fields(document.options.get) if ask_usage else {}
     extra |= dialect.added_fields(document.options.get, outbound)
-    return jsontext.join_object(fields | {name: jsontext.dumps(value) for name, value in extra.items()})
+    return jsontext.join_object(
+        {**fields, **elements, **{name: jsontext.dumps(value) for name, value in extra.items()}}
+    )
 
 
 def _with_closing(document: Document, outbound: Outbound) -> Outbound:

@@ -23,7 +23,13 @@ FILE_NAME = "trimtab.db"
 LOCK_WAIT_SECONDS = 2
 PROBE_BYTES = 32_768
 _LOCK_FOR_MIGRATION = ("SET LOCAL lock_timeout = '60s'", f"SELECT pg_advisory_xact_lock({0x7472696D})")
-_ENGINE_OPTIONS: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 5, "pool_timeout": 5}
+_ENGINE_OPTIONS: dict[str, Any] = {
+    "hide_parameters": True,
+    "pool_size": 10,
+    "max_overflow": 5,
+    "pool_timeout": 5,
+    "pool_use_lifo": True,
+}
 # A server that has vanished is noticed in seconds, where TCP alone would take a quarter of an hour.
 _POSTGRES_TIMEOUTS = {"connect_timeout": 2, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 10_000}
 

@@ -188,7 +188,8 @@ class Planner:
             plan = visit_memory(flight, plan, before or Decision(), services)
             if before and _is_repeat(plan.outcome.decision, before):
                 return plan
-            if before and _only_moves_on(plan.outcome.decision, before):
+            # Under load a second trip to a thread costs more than it gains.
+            if before and self._under_way <= 1 and _only_moves_on(plan.outcome.decision, before):
                 save = partial(self._save_sent, flight, plan, stored)
                 return dataclasses.replace(plan, stored=successor(plan.outcome.decision, stored), save=save)
             # If another request or replica decided first, the next pass finds its decision and replays it.

@@ -1,6 +1,7 @@
 """Generated conversations of a coding agent, as request bodies."""
 
 import json
+from base64 import b64encode
 from random import Random
 
 WORDS = ["order", "cart", "price", "user", "total", "item", "stock", "invoice", "batch", "route", "cache", "token"]
@@ -38,6 +39,12 @@ class Conversation:
             if self.steps % 12 == 0:
                 self._add(role="assistant", content=f"Part {self.steps} is in order.")
                 self._add(role="user", content="Good, go on with the next part.")
+        return self
+
+    def screenshot(self):
+        """A step whose result is a picture of 1 MB, which Chat Completions takes only in a user message."""
+        url = f"data:image/png;base64,{b64encode(self._random.randbytes(10**6)).decode()}"
+        self.grow()._add(role="user", content=[{"type": "image_url", "image_url": {"url": url}}])
         return self
 
     def body(self):
