@@ -16,6 +16,7 @@ from trimtab.policies.pauses import renewal_interval
 from trimtab.policies.provider import Feature
 from trimtab.policies.recall.exchange import splice
 from trimtab.policies.recall.tool import TOOL_TOKENS
+from trimtab.policies.rewrite.late import take_up_late_rewrite
 from trimtab.policies.rewrite.overflow import fit_window, size_limit
 from trimtab.policies.rewrite.review import is_far_from_rewrite, rewrite_if_it_pays
 from trimtab.policies.stabilizer import NoteRules, StableHead, stabilize
@@ -41,7 +42,9 @@ def decide(conversation: Conversation, previous: Decision | None, inputs: Inputs
     if sheet.may_edit:
         reduce_new_results(sheet)
         _retire_dead_refs(sheet)
-    if sheet.may_choose_to_omit:
+    if sheet.may_omit:
+        take_up_late_rewrite(sheet)
+    if sheet.may_choose_to_omit and not sheet.took_up_late:
         rewrite_if_it_pays(sheet)
         _declare_recall_early(sheet)
     if sheet.may_omit:
@@ -273,6 +276,7 @@ def _outcome(sheet: Worksheet, outbound: Outbound) -> Outcome:
         tokens,
         cached,
         rewrite=sheet.rewrite,
+        took_up_late=sheet.took_up_late,
         tasks=sheet.tasks,
         keeps_note=outbound.closing is not None and sheet.inputs.rules.binding != "none",
         held_back=_held_back(sheet),

@@ -15,6 +15,30 @@ from trimtab.policies.reduction import Repacked
 from trimtab.policies.rewrite.tasks import Task, Verdicts
 from trimtab.policies.stabilizer import StableHead
 
+OVERFLOW, FREE = "overflow", "free: "  # a reason for a rewrite, and how others begin
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    reason: str
+    start: int  # the item at which the prompt first differs
+    saving: int  # tokens
+    rent: float = 0.0  # this and the price are in ordinary input tokens
+    price: float = 0.0
+
+    @property
+    def is_free(self) -> bool:
+        return self.reason.startswith(FREE)
+
+
+@dataclass(frozen=True)
+class LateRewrite:
+    """It was never sent, because the deadline passed first."""
+
+    base: Decision  # that it started from
+    decision: Decision
+    rewrite: Rewrite
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -38,21 +62,13 @@ class Inputs:
     limit: int | None = None  # a size that the provider has just shown to be needed
     thinking_refused: bool = False  # the provider has just found signed thinking behind a changed prefix
     replay_only: bool = False
+    late: LateRewrite | None = None  # for a prefix of this history
     calm: bool = False  # the history of the previous decision was found to be far from a rewrite
     repacked: dict[int, Repacked] | None = None  # by result, where one request is decided in several modes
 
     def bound_end(self, conversation: Conversation) -> int:
         """The index after the last thinking that a change in front of it would invalidate, or 0."""
         return 0 if self.rules.binding == "none" else conversation.reasoning_end
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    reason: str
-    start: int  # the item at which the prompt first differs
-    saving: int  # tokens
-    rent: float = 0.0  # this and the price are in ordinary input tokens
-    price: float = 0.0
 
 
 @dataclass
@@ -67,6 +83,7 @@ class Worksheet:
     hit: CacheHit
     rewrite: Rewrite | None = None
     tasks: list[Task] = field(default_factory=list)
+    took_up_late: bool = False
     held_by_thinking: bool = False  # a rewrite would have been made, but for the thinking that it costs
 
     @property
@@ -115,6 +132,7 @@ class Outcome:
     cached: Forecast
     whole: bool = False  # the full history goes up in place of the shortened one
     rewrite: Rewrite | None = None
+    took_up_late: bool = False  # the rewrite is `Inputs.late`, and memory already has what that took out
     tasks: list[Task] = field(default_factory=list)
     keeps_note: bool = False  # thinking in the reply would be bound to the closing note, which then has to stay
     held_back: str = ""  # why old work could not leave: "thinking", "unknown" (a field) or "stored" (upstream)

@@ -13,6 +13,7 @@ from pathlib import Path
 import uvicorn
 
 from trimtab.adapters.store.database import NewerSchemaError, StoreError
+from trimtab.proxy import allocator
 from trimtab.proxy.access import refuse_open_exposure
 from trimtab.proxy.app import create_app
 from trimtab.proxy.metrics import SHARED_FOLDER_VARIABLE
@@ -99,6 +100,7 @@ def stop_on_signals(runner: uvicorn.Server | Supervisor) -> None:
 def _prepare_process() -> None:
     # A small request needs the interpreter several times, and waits this long each time behind a large one.
     sys.setswitchinterval(0.001)
+    allocator.keep_little()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s trimtab: %(message)s")
     logger.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))

@@ -18,6 +18,7 @@ _HOP_BY_HOP = frozenset(
     b"upgrade http2-settings host expect".split()
 )
 STALE_CONNECTION_SECONDS = 2
+SLICE_BYTES = 2**20  # each layer below makes a copy of what it is given
 KEPT_CLIENTS, KEPT_SECONDS = 256, 60
 _OWN = b"x-trimtab-"
 BODY_HEADERS = (b"content-length", b"content-encoding")
@@ -53,15 +54,20 @@ class UpstreamClient:
         sent: Callable[[], object] | None = None,
     ) -> httpx2.Response:
         """The response, with its body still to be read and closed. `sent` is called once the request has left."""
-        request = httpx2.Request(method, _parsed(url), headers=headers, content=content, extensions=self._extensions)
-        if sent and isinstance(content, bytes):
-            request.stream = _Announced(content, sent)
+        body = _Body(content, sent) if isinstance(content, bytes) and content else None
+        headers = [*headers, (b"content-length", b"%d" % len(body.data))] if body else headers
+        request = httpx2.Request(
+            method, _parsed(url), headers=headers, content=body or content, extensions=self._extensions
+        )
         client = self._free.pop()[1] if self._free else self._new_client()
         try:
             response = await _send(client, request, may_repeat=isinstance(content, bytes))
         except BaseException:
             await self._take_back(client)
             raise
+        finally:
+            if body:
+                body.let_go()
         response.stream = _Borrowed(response.stream, partial(self._take_back, client))
         return response
 
@@ -95,13 +101,19 @@ async def _send(client: httpx2.AsyncClient, request: httpx2.Request, may_repeat:
 
 
 @dataclass
-class _Announced(httpx2.AsyncByteStream):
-    body: bytes
-    sent: Callable[[], object]
+class _Body:
+    data: bytes
+    sent: Callable[[], object] | None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self.body
-        self.sent()
+        for start in range(0, len(self.data), SLICE_BYTES):
+            yield self.data[start : start + SLICE_BYTES]
+        if self.sent:
+            self.sent()
+
+    def let_go(self) -> None:
+        """A response refers to itself and to its request, and so lives until the garbage collector comes by."""
+        self.data, self.sent = b"", None
 
 
 @dataclass

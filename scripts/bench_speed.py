@@ -4,12 +4,13 @@ Set TIKTOKEN_CACHE_DIR to a folder with the o200k vocabulary to measure with rea
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from statistics import median, quantiles
 
-from scripts.speed_bench.harness import bare, delay, gateway, load, running
+from scripts.speed_bench.harness import bare, delay, gateway, load, post, running
 from scripts.speed_bench.workload import Conversation
 
 STEPS_PER_MEGABYTE = 440
@@ -86,7 +87,7 @@ def screenshots(ours, theirs):
                     peak = max(peak, server.megabytes)
         time.sleep(2)
         print(
-            f"thirty screenshots, growing to {len(body) / 1e6:.0f} MB, {name}: {peak - before:.0f} MB more at the peak, "
+            f"thirty screenshots, up to {len(body) / 1e6:.0f} MB, {name}: {peak - before:.0f} MB more at the peak, "
             f"{server.megabytes - before:.0f} MB afterwards; the last is delayed {sent.result():.0f} ms",
             flush=True,
         )
@@ -107,17 +108,33 @@ def start(upstream):
         print(f"start to first answer, on {kind} state folder: median {median(times):.2f} s", flush=True)
 
 
+def overrun(upstream):
+    for mode in ("normal", "aggressive"):
+        with gateway(upstream, TRIMTAB_DEADLINE="1", TRIMTAB_MODE=mode, TRIMTAB_MEMORY__MODELS="false") as ours:
+            warm(ours)
+            conversation, started, whole = Conversation(mode).grow(9 * STEPS_PER_MEGABYTE), time.monotonic(), 0
+            while int(post(ours, body := conversation.grow().body())["x-bytes"]) > len(body) / 2:
+                whole += 1
+                if time.monotonic() - started > 180:
+                    sys.exit("it has not recovered")
+            seconds = time.monotonic() - started
+        print(f"9 MB in {mode}, with a deadline of 1 s and no pause: {whole} requests go up whole, for {seconds:.0f} s")
+
+
+WITH_OWN_GATEWAYS = {measure.__name__: measure for measure in (start, overrun)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", help=f"any of: start, {', '.join(MEASURES)}")
+    parser.add_argument("measures", nargs="*", help=f"any of: {', '.join(WITH_OWN_GATEWAYS | MEASURES)}")
     parser.add_argument("--bare", choices=["httpx2", "httpx"], default="httpx2", help="the bare relay's client")
     options = parser.parse_args()
-    names = options.measures or ["start", *MEASURES]
-    if unknown := set(names) - {*MEASURES, "start"}:
+    names = options.measures or [*WITH_OWN_GATEWAYS, *MEASURES]
+    if unknown := set(names) - {*WITH_OWN_GATEWAYS, *MEASURES}:
         parser.error(f"unknown measure: {', '.join(unknown)}")
     with running("scripts.speed_bench.upstream", "{port}") as upstream:
-        if "start" in names:
-            start(upstream)
+        for name in filter(names.__contains__, WITH_OWN_GATEWAYS):
+            WITH_OWN_GATEWAYS[name](upstream)
         for name in filter(names.__contains__, MEASURES):
             with gateway(upstream) as ours, bare(upstream, options.bare) as theirs:
                 warm(ours, theirs)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
-Encoded = bytes | msgspec.Raw
+Encoded = bytes | memoryview | msgspec.Raw
 
 MAX_DEPTH = 200
 

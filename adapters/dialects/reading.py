@@ -1,9 +1,11 @@
 """Reading a request body into a conversation. A message that was seen before is not parsed again."""
 
+import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any
 
 from trimtab.adapters.dialects import content, jsontext
@@ -24,6 +26,10 @@ KEPT_BYTES, KEPT_BODIES = 4 * 2**20, 256
 SMALLEST_BYTES = 16_384
 CHANGING_ELEMENTS = 3  # clients move breakpoints and context messages among their last few
 _PROBE_BYTES = 64
+_EMPTY_ARRAY = re.compile(rb".\s*.")
+# A larger element is remembered by its digest, since most of it is usually a picture that is not read.
+BULKY_BYTES = 2**17
+MOST_BYTES_PER_TOKEN = 16  # of text, with its escapes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,7 +62,7 @@ class Prefixes:
     def keep(self, body: bytes, opening: int, closing: int, elements: Elements, superseded: Prefix | None) -> None:
         """The history's elements lie in `body[opening:closing]`."""
         count = len(elements.all) - CHANGING_ELEMENTS
-        if count < 1 or len(body) < SMALLEST_BYTES:
+        if count < 1 or len(body) < SMALLEST_BYTES or (len(body) > KEPT_BYTES and _is_mostly_media(body, elements)):
             return
         cut = closing
         for element in reversed(elements.all[count:]):
@@ -158,15 +164,15 @@ class BodyReader:
         known = self._prefixes.find(body)
         rest = known.shorten(body) if known else body
         fields = jsontext.split_object(rest)
-        history = bytes(fields.get(self._dialect.history_field, b"[]"))
+        history = memoryview(fields.get(self._dialect.history_field, b"[]"))
         place = rest.find(history)
         place = place if rest.find(history, place + 1) < 0 else -1
-        if known and (place + 1 != known.opening or not history[1:-1].strip()):
+        if known and (place + 1 != known.opening or _EMPTY_ARRAY.fullmatch(history)):
             # The bytes matched and the structure does not: a field is given twice, or the array is broken.
             known, rest, fields = None, body, jsontext.split_object(body)
-            history, place = bytes(fields.get(self._dialect.history_field, b"[]")), -1
+            history, place = memoryview(fields.get(self._dialect.history_field, b"[]")), -1
         elements = known.elements.first(known.count) if known else Elements()
-        is_string = history.startswith(b'"')
+        is_string = history[:1] == b'"'
         for raw in [_message(b"user", history)] if is_string else jsontext.split_array(history):
             elements.append(self._element(raw, bool(elements.items) and lists_calls(elements.items[-1])))
         if place >= 0 and not is_string:
@@ -174,12 +180,22 @@ class BodyReader:
         return fields, elements
 
     def _element(self, raw: bytes, after_calls: bool = False) -> Element:
+        if len(raw) > BULKY_BYTES:
+            return self._bulky_element(raw, after_calls)
         element = self._young.get((raw, after_calls))
         if element is None:
             element = self._old.pop((raw, after_calls), None) or self._parse(raw, after_calls)
             self._young[element.raw, after_calls] = element
             self._young_bytes += len(raw) + ELEMENT_OVERHEAD_BYTES
         return element
+
+    def _bulky_element(self, raw: bytes, after_calls: bool) -> Element:
+        key = sha256(raw).digest(), after_calls
+        if (element := self._young.get(key)) is None:
+            element = self._old.pop(key, None) or replace(self._parse(raw, after_calls), raw=b"")
+            self._young[key] = element
+            self._young_bytes += sum(len(item.text) for item in element.items) + ELEMENT_OVERHEAD_BYTES
+        return replace(element, raw=raw)
 
     def items_of(self, message: Json) -> tuple[Item, ...]:
         """Of one message that has been parsed already. ValueError if it is none of this dialect."""
@@ -210,6 +226,10 @@ class BodyReader:
             starts_compaction=self._dialect.starts_compaction(message),
             unknown=tuple(self._dialect.unknown_kinds(message)),
         )
+
+
+def _is_mostly_media(body: bytes, elements: Elements) -> bool:
+    return len(body) > MOST_BYTES_PER_TOKEN * sum([item.tokens for item in elements.items])
 
 
 def _message(role: bytes, encoded_content: Encoded) -> bytes:

@@ -19,7 +19,7 @@ from trimtab.policies.rewrite.rewriter import omit, rewrite, survey
 from trimtab.policies.rewrite.selection import NOTE_TOKENS, SMALLEST_TOKENS
 from trimtab.policies.rewrite.tasks import RECORD_TOKENS
 from trimtab.policies.steps import Step, split_turns
-from trimtab.policies.worksheet import Inputs, Rewrite, Worksheet
+from trimtab.policies.worksheet import OVERFLOW, Inputs, Rewrite, Worksheet
 
 WINDOW_SHARE = 0.9  # counts are the gateway's own, and a provider's may be higher
 SHRINK_TO = 0.7  # of the limit, so that the next steps fit without another rewrite
@@ -56,7 +56,7 @@ def fit_window(sheet: Worksheet) -> None:
     if starts:
         decision.revisit = ()
         start = min([*starts, *([sheet.rewrite.start] if sheet.rewrite else [])])
-        sheet.rewrite = Rewrite("overflow", start, before - history.totals[-1])
+        sheet.rewrite = Rewrite(OVERFLOW, start, before - history.totals[-1])
 
 
 def size_limit(inputs: Inputs) -> int | None:

@@ -14,7 +14,7 @@ from trimtab.policies.rewrite.pricing import Costs, best_offer
 from trimtab.policies.rewrite.regret import caution, cost_of_regret, find_regrets, wanted_again
 from trimtab.policies.rewrite.rewriter import Survey, rewrite, survey
 from trimtab.policies.thinking import price_of_losing_thinking, shed_thinking, spent_thinking
-from trimtab.policies.worksheet import Rewrite, Worksheet
+from trimtab.policies.worksheet import FREE, Rewrite, Worksheet
 
 # Rent grows slowly, so looking on every request would cost delay and gain nothing.
 REVIEW_ITEMS, REVIEW_TOKENS = 7, 4_000
@@ -53,7 +53,7 @@ def rewrite_if_it_pays(sheet: Worksheet) -> None:
     decision.revisit = (found.window_start, *sorted(found.working)[:1])
     saving = history.totals[-1] - sum(decision.sizes(history.items))
     free = hit.miss or ("" if sheet.previous else "a history not seen before")
-    sheet.rewrite = Rewrite(f"free: {free}" if free else "rent reached price", start, saving, offer.rent, offer.price)
+    sheet.rewrite = Rewrite(FREE + free if free else "rent reached price", start, saving, offer.rent, offer.price)
 
 
 def is_far_from_rewrite(sheet: Worksheet) -> bool:

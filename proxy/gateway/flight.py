@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -112,7 +112,7 @@ class Plan:
     links: Sequence[bytes]  # the hash of each prefix of the history
     outcome: Outcome
     stored: StoredDecision | None  # the outcome's decision in the store, if it is there or is about to be
-    save: Callable[[], None] | None = None  # for a decision that changes nothing, and is stored once it has been sent
+    unsaved_since: StoredDecision | None = None  # it changes nothing about this one, and is saved once it has been sent
 
     @property
     def conversation(self) -> Conversation:

@@ -8,10 +8,12 @@ too: the original goes up, in a form that the provider takes.
 import asyncio
 import dataclasses
 import logging
+import math
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import lru_cache, partial
+from contextlib import nullcontext, suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -32,6 +34,7 @@ from trimtab.policies.stabilizer import ATTRIBUTION_HOST
 from trimtab.policies.worksheet import Inputs, Outcome
 from trimtab.proxy.gateway.flight import OFF, Attempt, Flight, Parsed, Plan, Reason
 from trimtab.proxy.gateway.memories import visit_memory
+from trimtab.proxy.gateway.overdue import Overdue
 from trimtab.proxy.gateway.preparing import Preparer
 from trimtab.proxy.identity import identify, is_subscription
 from trimtab.proxy.observations import endpoint_of
@@ -49,14 +52,14 @@ logger = logging.getLogger("trimtab")
 
 
 class Planner:
-    """`plan` runs on the event loop. All that it calls blocks, and runs in other threads."""
+    """`plan` and `prepare_next` run on the event loop. All else blocks, and runs in other threads."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._pool = ThreadPoolExecutor(POLICY_THREADS, "policies")
         self._readers = {name: BodyReader(dialect, services.tokenizer.count) for name, dialect in DIALECTS.items()}
         self._writes, self._reads = Cooldown(), Cooldown()
-        self._preparer = Preparer(services.metrics)
+        self._preparer, self._overdue = Preparer(services.metrics), Overdue()
         self._under_way = 0  # plans. Only the event loop counts them
 
     def close(self) -> None:
@@ -69,6 +72,11 @@ class Planner:
         finally:
             self._under_way -= 1
 
+    def save_sent(self, flight: Flight, plan: Plan) -> None:
+        """Blocks."""
+        with flight.fail_open("store"), self._writes.unless_cooling():
+            self._save(plan, plan.unsaved_since)
+
     def prepare_next(self, plan: Plan) -> None:
         """Once a plan has gone upstream. Not while others wait for theirs, from which it would take the time."""
         if not self._under_way:
@@ -76,25 +84,29 @@ class Planner:
 
     async def _plan_in_time(self, flight: Flight) -> Attempt:
         loop, deadline = asyncio.get_running_loop(), self._services.configuration.settings.deadline
-        # The replay has other threads than the policies, which may all be stuck.
-        tries = ((self._pool, deadline, False), (None, max(deadline, LEAST_REPLAY_SECONDS), True))
-        for pool, seconds, replay_only in tries:
-            with flight.fail_open("request" if replay_only else "policy"):
-                async with asyncio.timeout(seconds):
-                    return await loop.run_in_executor(pool, self.plan_now, flight, replay_only)
+        with flight.fail_open("policy"):
+            async with asyncio.timeout(deadline):
+                return await loop.run_in_executor(self._pool, self.plan_now, flight, time.monotonic() + deadline)
+        with flight.fail_open("request"):
+            # In other threads than the policies', which may all be stuck.
+            async with asyncio.timeout(max(deadline, LEAST_REPLAY_SECONDS)):
+                return await asyncio.to_thread(self.plan_now, flight, None)
         with flight.fail_open("request"):
             async with asyncio.timeout(LEAST_REPLAY_SECONDS):
                 return await asyncio.to_thread(self._without_past, flight)
         return Attempt(flight.body, None)
 
-    def plan_now(self, flight: Flight, replay_only: bool = False) -> Attempt:
+    def plan_now(self, flight: Flight, due: float | None) -> Attempt:
+        """Without a time by which it is `due`, it decides nothing new."""
         parsed = flight.parsed = flight.parsed or self._parse(flight)
         plan = None
         if parsed and parsed.document.conversation.items:
-            links = parsed.links()
-            inputs = self._inputs(flight, parsed, replay_only)
-            choose = self._stay_out if flight.stays_out else self._decide_or_replay
-            plan = choose(flight, parsed, inputs, links)
+            links, inputs = parsed.links(), self._inputs(flight, parsed, replay_only=due is None)
+            if flight.stays_out:
+                plan = self._stay_out(flight, parsed, inputs, links)
+            else:
+                with self._overdue.working_on(links, due) if due else nullcontext():
+                    plan = self._decide_or_replay(flight, parsed, inputs, links, due or math.inf)
         return plan.attempt(Reason.PLANNED) if plan else Attempt(flight.body, None)
 
     def _without_past(self, flight: Flight) -> Attempt:
@@ -168,44 +180,57 @@ class Planner:
             replay_only=replay_only or flight.stays_out,
         )
 
-    def _decide_or_replay(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
+    def _decide_or_replay(
+        self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes], due: float
+    ) -> Plan | None:
         with flight.fail_open("store", StoreError), self._writes.unless_cooling():
-            return self._decide(flight, parsed, inputs, links)
+            return self._decide_and_store(flight, parsed, inputs, links, due)
         return self._replay_unsaved(parsed, dataclasses.replace(inputs, replay_only=True), links)
 
-    def _decide(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan:
-        services, conversation = self._services, parsed.document.conversation
-        if parsed.rules.long_lifetime:
-            inputs = dataclasses.replace(inputs, pauses=services.pauses.of(parsed.pause_key))
+    def _decide_and_store(
+        self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes], due: float
+    ) -> Plan:
         for _ in range(RACES):
-            stored, inputs = self._look_up(conversation, inputs, links)
-            before = stored.decision if stored else None
-            if before and (whole := _whole_if_needed(conversation, before, inputs)):
-                return Plan(parsed, inputs, links, whole, None)
-            if services.helper_for and may_evict(conversation, before, inputs):
-                inputs = dataclasses.replace(inputs, verdicts=services.judge.verdicts(conversation.items, links))
-            plan = Plan(parsed, inputs, links, decide(conversation, before, inputs), stored)
-            plan = visit_memory(flight, plan, before or Decision(), services)
-            if before and _is_repeat(plan.outcome.decision, before):
+            plan = self._decide(flight, parsed, inputs, links)
+            decision, stored = plan.outcome.decision, plan.stored
+            if plan.outcome.whole or (stored and _is_repeat(decision, stored.decision)):
                 return plan
-            # Under load a second trip to a thread costs more than it gains.
-            if before and self._under_way <= 1 and _only_moves_on(plan.outcome.decision, before):
-                save = partial(self._save_sent, flight, plan, stored)
-                return dataclasses.replace(plan, stored=successor(plan.outcome.decision, stored), save=save)
+            if time.monotonic() > due:
+                self._overdue.keep(plan, stored.decision if stored else Decision())
+                raise TimeoutError
+            # Under load, a second trip to a thread would cost more than it gains.
+            alone = self._under_way <= 1 and not inputs.replay_only
+            if stored and alone and _only_moves_on(decision, stored.decision):
+                return dataclasses.replace(plan, stored=successor(decision, stored), unsaved_since=stored)
             # If another request or replica decided first, the next pass finds its decision and replays it.
             if saved := self._save(plan, stored):
                 return dataclasses.replace(plan, stored=saved)
         raise RuntimeError("the decision stored for this history cannot be read")
+
+    def _decide(self, flight: Flight, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan:
+        """The plan's `stored` is still the decision that it extends."""
+        services, conversation = self._services, parsed.document.conversation
+        stored, inputs = self._look_up(conversation, inputs, links)
+        before = stored.decision if stored else None
+        inputs = dataclasses.replace(
+            inputs,
+            pauses=services.pauses.of(parsed.pause_key) if parsed.rules.long_lifetime else inputs.pauses,
+            late=self._overdue.rewrite_for(links, inputs.mode),
+            calm=stored is not None and self._preparer.is_calm(links, stored, inputs.mode),
+        )
+        if before and (whole := _whole_if_needed(conversation, before, inputs)):
+            return Plan(parsed, inputs, links, whole, None)
+        if services.helper_for and may_evict(conversation, before, inputs):
+            inputs = dataclasses.replace(inputs, verdicts=services.judge.verdicts(conversation.items, links))
+        outcome = decide(conversation, before, inputs)
+        handed_over = inputs.late.decision if inputs.late and outcome.took_up_late else before
+        return visit_memory(flight, Plan(parsed, inputs, links, outcome, stored), handed_over or Decision(), services)
 
     def _save(self, plan: Plan, earlier: StoredDecision | None) -> StoredDecision | None:
         saved = self._services.decisions.save(plan.links, plan.outcome.decision, earlier)
         if saved and not plan.inputs.replay_only:
             self._start_background_work(plan, earlier.decision.length if earlier else 0)
         return saved
-
-    def _save_sent(self, flight: Flight, plan: Plan, earlier: StoredDecision | None) -> None:
-        with flight.fail_open("store"), self._writes.unless_cooling():
-            self._save(plan, earlier)
 
     def _replay_unsaved(self, parsed: Parsed, inputs: Inputs, links: Sequence[bytes]) -> Plan | None:
         """A locked or full store can still be read, and another process may have decided more."""
@@ -230,8 +255,7 @@ class Planner:
             exchange = next(filter(None, (store.exchange(link, key) for key in keys)), None)
             if exchange and reply.stop <= conversation.length:
                 exchanges.append((reply, exchange))
-        cache, calm = (stored.held, self._preparer.is_calm(links, stored, inputs.mode)) if stored else (None, False)
-        return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges), cache=cache, calm=calm)
+        return stored, dataclasses.replace(inputs, exchanges=tuple(exchanges), cache=stored.held if stored else None)
 
     def _start_background_work(self, plan: Plan, seen: int) -> None:
         services, inputs, conversation = self._services, plan.inputs, plan.conversation

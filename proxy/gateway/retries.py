@@ -103,7 +103,9 @@ class Sender:
     async def _open(self, flight: Flight, attempt: Attempt, headers: RawHeaders) -> httpx2.Response:
         """What a plan has left to do is done while the upstream answers. Its decision is stored on return."""
         plan = attempt.plan if attempt.plan and attempt.reason not in AFTER_PLANNED else None
-        save = plan and plan.save and cache(partial(asyncio.get_running_loop().run_in_executor, None, plan.save))
+        loop, save = asyncio.get_running_loop(), None
+        if plan and plan.unsaved_since:
+            save = cache(partial(loop.run_in_executor, None, self._planner.save_sent, flight, plan))
 
         def sent() -> None:
             if save:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 
@@ -75,16 +75,20 @@ def bare(upstream, library="httpx2"):
     return running("scripts.speed_bench.bare", "{port}", f"http://127.0.0.1:{upstream.port}", library)
 
 
+def post(server, body):
+    """The provider's headers."""
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=120)) as connection:
+        connection.request("POST", PATH, body)
+        response = connection.getresponse()
+        if not response.read().endswith(b"[DONE]\n\n"):
+            sys.exit(f"a request failed with status {response.status}")
+    return response.headers
+
+
 def delay(server, body):
     """Milliseconds from the client's send to the provider's receipt."""
-    connection = HTTPConnection("127.0.0.1", server.port, timeout=120)
     sent = time.monotonic()
-    connection.request("POST", PATH, body)
-    response = connection.getresponse()
-    if not response.read().endswith(b"[DONE]\n\n"):
-        sys.exit(f"a request failed with status {response.status}")
-    connection.close()
-    return (float(response.headers["x-arrived"]) - sent) * 1000
+    return (float(post(server, body)["x-arrived"]) - sent) * 1000
 
 
 def load(server, clients, events):

@@ -1,4 +1,4 @@
-"""A provider that does not read its requests. It says when each arrived, and streams as many events as asked.
+"""A provider that does not read its requests. It tells their time and size, and streams as many events as asked.
 
 The tests' provider parses and checks each body, with a thread for each connection, which would swamp what is measured.
 """
@@ -27,7 +27,8 @@ async def app(scope, receive, send):
     while more:
         message = await receive()
         size, more = size + len(message.get("body", b"")), message.get("more_body")
-    headers = [(b"content-type", b"text/event-stream"), (b"x-arrived", b"%f" % time.monotonic())]
+    arrived = [(b"x-arrived", b"%f" % time.monotonic()), (b"x-bytes", b"%d" % size)]
+    headers = [(b"content-type", b"text/event-stream"), *arrived]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     for _ in range(int(dict(scope["headers"]).get(b"x-events", 0))):
         await send({"type": "http.response.body", "body": TOKEN, "more_body": True})
