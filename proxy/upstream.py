@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
 
 import httpx2
 
@@ -68,6 +67,7 @@ class UpstreamClient:
         finally:
             if body:
                 body.let_go()
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _Borrowed(response.stream, partial(self._take_back, client))
         return response
 
@@ -118,7 +118,7 @@ class _Body:
 
 @dataclass
 class _Borrowed(httpx2.AsyncByteStream):
-    stream: Any
+    stream: httpx2.AsyncByteStream
     give_back: Callable[[], Awaitable[None]]
 
     def __aiter__(self) -> AsyncIterator[bytes]:

@@ -172,7 +172,7 @@ class BodyReader:
             known, rest, fields = None, body, jsontext.split_object(body)
             history, place = memoryview(fields.get(self._dialect.history_field, b"[]")), -1
         elements = known.elements.first(known.count) if known else Elements()
-        is_string = history[:1] == b'"'
+        is_string = bytes(history[:1]) == b'"'
         for raw in [_message(b"user", history)] if is_string else jsontext.split_array(history):
             elements.append(self._element(raw, bool(elements.items) and lists_calls(elements.items[-1])))
         if place >= 0 and not is_string:

@@ -1,6 +1,8 @@
 """The results that a prompt already shows, and which of them hold a run of lines."""
 
+from array import array
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trimtab.policies.conversation import lazy
@@ -9,7 +11,7 @@ from trimtab.policies.reduction.margins import split_margins
 SEED_LINES = 4  # a run is found by the hash of this many lines, its seed, and then followed
 
 # For the forms that one result takes. Many requests look into a result, and its seeds are much smaller than its lines.
-SeedsByText = dict[str, frozenset[int]]
+SeedsByText = dict[str, Sequence[int]]
 
 
 @dataclass(eq=False)
@@ -44,7 +46,7 @@ class Earlier:
         self._known: SeedsByText = {}
         self._latest: dict[str, EarlierResult] = {}
         self._waiting: list[EarlierResult] = []
-        self._searched: list[tuple[EarlierResult, frozenset[int]]] = []
+        self._searched: list[tuple[EarlierResult, Sequence[int]]] = []
 
     def add(self, result: EarlierResult) -> None:
         """A pointer names the latest result of a call, so this one hides any other of the same call."""
@@ -60,12 +62,12 @@ class Earlier:
         usable = (result for result in self._waiting if result.text and self._is_usable(result))
         self._searched += [(result, seeds) for result in usable if (seeds := _seeds(result.text, result.known))]
         self._waiting.clear()
-        wanted = _seeds(text, self._known)
+        wanted = set(_seeds(text, self._known))
         found: dict[int, EarlierResult] = {}
         for result, seeds in reversed(self._searched):
             if not wanted or self._place - result.place > self._reach:
                 break
-            if shared := wanted & seeds:
+            if shared := wanted.intersection(seeds):
                 wanted -= shared
                 found |= dict.fromkeys(shared if self._is_usable(result) else (), result)
         return found
@@ -78,7 +80,7 @@ def seeds_in(lines: list[str]) -> list[int]:
     return list(map(hash, zip(*(lines[skip:] for skip in range(SEED_LINES)), strict=False)))
 
 
-def _seeds(text: str, known: SeedsByText) -> frozenset[int]:
+def _seeds(text: str, known: SeedsByText) -> Sequence[int]:
     if (seeds := known.get(text)) is None:
-        seeds = known[text] = frozenset(seeds_in(split_margins(text.split("\n"))[1]))
+        seeds = known[text] = array("q", seeds_in(split_margins(text.split("\n"))[1]))
     return seeds

@@ -196,6 +196,7 @@ class Flight:
     time: float = field(default_factory=time.time)
     lot: bytes = field(default_factory=lambda: random.randbytes(16))  # draws an arm, and names a new run
     row: Row = field(default_factory=lambda: Row(0, ""))  # the ledger's thread fills it in
+    crowded: bool = False  # it follows hard on another request, so extra work that saves delay would only add some
     parsed: Parsed | None = None
     plan: Plan | None = None  # without one, the client's own request goes up
     response: httpx2.Response | None = None  # the latest, which may still be open

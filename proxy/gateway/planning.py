@@ -11,7 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -43,6 +43,10 @@ from trimtab.proxy.services import Services
 
 POLICY_THREADS = 8
 LEAST_REPLAY_SECONDS = 5
+# The event loop stands still for a plan that takes no longer. If it went on, the two threads would keep passing the
+# interpreter back and forth, and need half as much time again.
+QUICK_SECONDS = 0.01
+CROWDED_SECONDS = 0.05
 RACES = 3
 SHRINK_AFTER_OVERFLOW = 0.75
 REFRESH_SECONDS = 60
@@ -60,33 +64,16 @@ class Planner:
         self._readers = {name: BodyReader(dialect, services.tokenizer.count) for name, dialect in DIALECTS.items()}
         self._writes, self._reads = Cooldown(), Cooldown()
         self._preparer, self._overdue = Preparer(services.metrics), Overdue()
-        self._under_way = 0  # plans. Only the event loop counts them
+        self._last_began, self._slow_plans = -math.inf, 0  # only the event loop uses these
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def plan(self, flight: Flight) -> Attempt:
-        self._under_way += 1
-        try:
-            return await self._plan_in_time(flight)
-        finally:
-            self._under_way -= 1
-
-    def save_sent(self, flight: Flight, plan: Plan) -> None:
-        """Blocks."""
-        with flight.fail_open("store"), self._writes.unless_cooling():
-            self._save(plan, plan.unsaved_since)
-
-    def prepare_next(self, plan: Plan) -> None:
-        """Once a plan has gone upstream. Not while others wait for theirs, from which it would take the time."""
-        if not self._under_way:
-            self._preparer.start(plan)
-
-    async def _plan_in_time(self, flight: Flight) -> Attempt:
-        loop, deadline = asyncio.get_running_loop(), self._services.configuration.settings.deadline
+        now, deadline = time.monotonic(), self._services.configuration.settings.deadline
+        flight.crowded, self._last_began = now - self._last_began < CROWDED_SECONDS, now
         with flight.fail_open("policy"):
-            async with asyncio.timeout(deadline):
-                return await loop.run_in_executor(self._pool, self.plan_now, flight, time.monotonic() + deadline)
+            return await self._result(self._pool.submit(self.plan_now, flight, now + deadline), deadline)
         with flight.fail_open("request"):
             # In other threads than the policies', which may all be stuck.
             async with asyncio.timeout(max(deadline, LEAST_REPLAY_SECONDS)):
@@ -108,6 +95,27 @@ class Planner:
                 with self._overdue.working_on(links, due) if due else nullcontext():
                     plan = self._decide_or_replay(flight, parsed, inputs, links, due or math.inf)
         return plan.attempt(Reason.PLANNED) if plan else Attempt(flight.body, None)
+
+    def prepare_next(self, flight: Flight, plan: Plan) -> None:
+        """Once a plan has gone upstream."""
+        if not flight.crowded:
+            self._preparer.start(plan)
+
+    def save_sent(self, flight: Flight, plan: Plan) -> None:
+        """Blocks."""
+        with flight.fail_open("store"), self._writes.unless_cooling():
+            self._save(plan, plan.unsaved_since)
+
+    async def _result(self, work: Future[Attempt], deadline: float) -> Attempt:
+        with suppress(TimeoutError):
+            work.exception(min(QUICK_SECONDS, deadline) if self._slow_plans < POLICY_THREADS // 2 else 0)
+        if work.done():
+            return work.result()
+        self._slow_plans += 1
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(work), deadline)
+        finally:
+            self._slow_plans -= 1
 
     def _without_past(self, flight: Flight) -> Attempt:
         """The last resort, which reads no store and runs no policy."""
@@ -198,9 +206,7 @@ class Planner:
             if time.monotonic() > due:
                 self._overdue.keep(plan, stored.decision if stored else Decision())
                 raise TimeoutError
-            # Under load, a second trip to a thread would cost more than it gains.
-            alone = self._under_way <= 1 and not inputs.replay_only
-            if stored and alone and _only_moves_on(decision, stored.decision):
+            if stored and not (flight.crowded or inputs.replay_only) and _only_moves_on(decision, stored.decision):
                 return dataclasses.replace(plan, stored=successor(decision, stored), unsaved_since=stored)
             # If another request or replica decided first, the next pass finds its decision and replays it.
             if saved := self._save(plan, stored):

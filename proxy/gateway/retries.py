@@ -111,7 +111,7 @@ class Sender:
             if save:
                 save()
             if plan:
-                self._planner.prepare_next(plan)
+                self._planner.prepare_next(flight, plan)
 
         try:
             flight.response = await self._upstream.open("POST", flight.target.url, headers, attempt.body, sent)

@@ -1,6 +1,7 @@
 """The gateway's planning, store and dialects without sockets, and with a clock that a test can move."""
 
 import json
+import math
 
 import httpx2
 from starlette.datastructures import Headers
@@ -41,7 +42,9 @@ class Offline:
         target = Target(Address(None, path, "", dialect), self.upstream.url)
         mode = headers.get("x-trimtab-mode", self.services.configuration.mode)
         flight = Flight(target, Headers(headers), body, mode, self.services.metrics, time=self.now)
-        attempt = self.planner.plan_now(flight)
+        attempt = self.planner.plan_now(flight, math.inf)
+        if attempt.plan and attempt.plan.unsaved_since:
+            self.planner.save_sent(flight, attempt.plan)
         assert not flight.failures
         flight.plan = attempt.plan
         self.flights.append(flight)

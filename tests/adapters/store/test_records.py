@@ -14,6 +14,7 @@ def test_a_failing_store_is_waited_for_once(tmp_path, monkeypatch):
         raise StoreError("no answer")
 
     monkeypatch.setattr(database, "transaction", transaction)
+    monkeypatch.setattr(database, "cursor", transaction)
     records = KeyedRecords(database, draws, Draw)
     for use in [lambda: records.find([b"key"]), lambda: records.put({b"key": Draw()}, 0)] * 3:
         with pytest.raises(StoreError):
