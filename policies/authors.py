@@ -35,6 +35,7 @@ _REFUSAL = re.compile(
     r"|(?:rejected|denied|declined|cancell?ed) by (?:the )?user",
     re.IGNORECASE,
 )
+_SIGNS_OF_THE_USER = ("user ", "user's ", "by user", "the user", "<feedback>", "<user_message>")  # in all of the above
 _APPENDED = re.compile(r"<(?:system-reminder>|feedback>\n)(?:(?!<system-reminder>).){0,400}", re.DOTALL)
 _SCRIPTED_TOOL = re.compile(r"\btools\.(\w+)\(")  # Codex calls its tools from a script
 
@@ -144,7 +145,7 @@ def _asks_the_user(call: Item) -> bool:
 def _quotes_the_user(result: Item) -> bool:
     # An agent puts such words first, or behind the output in a tag of its own.
     quoting = "\n".join([result.text[:400], *_APPENDED.findall(result.text)])
-    plain = quoting.isascii() and "user" not in quoting.lower() and "<feedback>" not in quoting.lower()
+    plain = quoting.isascii() and not any(map(quoting.lower().__contains__, _SIGNS_OF_THE_USER))
     return not plain and (is_refusal(result) or _QUOTES_THE_USER.search(quoting) is not None)
 
 

@@ -122,14 +122,14 @@ def _bill(
     stated = flight.plan.inputs.mode.max_context if flight.plan else None
     refused = _least(round(flight.overflowed * served.scale), served.refused_size)
     told = flight.reply.size_to_tell(usage.prompt) // usage.readings + served.rounds[-1].output
-    limits = Limits(threshold, guessed, _least(refused, prices.window, stated), told)
+    limits = Limits(threshold, guessed, _least(refused, prices.window, stated), told, refused)
     billed = bill(served, activity, limits, configuration.catalog.rules)
     _charge(row, prices, billed.paid, billed.unaided)
     row.direct_tokens, row.savings, row.direct_compactions = billed.unaided_prompt, billed.savings, billed.compactions
     row.miss_kind, row.miss, row.miss_cost = billed.miss.kind, storable(billed.miss.reason), billed.miss_cost
     postponed = billed.compactions or billed.unaided_prompt > max(told, billed.tab.most_told)
     row.assumed_threshold = threshold if guessed and postponed and served.decision.omits else 0
-    return replace(billed.tab, window=refused)
+    return billed.tab
 
 
 def _least(*limits: int | None) -> int:

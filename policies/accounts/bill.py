@@ -30,6 +30,7 @@ class Limits:
     guessed: bool = False  # the threshold is neither set nor known
     window: int = 0
     told: int = 0  # the size that the client got for this request
+    refused: int = 0  # the least size that the provider has refused, this request included
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def _bill(served: Served, activity: Activity, limits: Limits, prices_of: Callabl
         assumed=round(limits.threshold) if limits.guessed else 0,
         carried=0 if direct.compacts else earlier.carried + max(direct.charges.read - copy.head, 0),
         told=limits.told,
+        window=limits.refused,
     )
     write = prices.long_write if first.long_write > first.write else prices.write
     return Bill(

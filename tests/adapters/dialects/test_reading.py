@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from random import Random
 
 import pytest
@@ -47,3 +48,26 @@ def test_a_known_start_with_another_structure_behind_it_is_read_afresh(ending):
     assert seen(reader, body, Outbound(recall=True)) == seen(
         BodyReader(Chat(), estimate_tokens), body, Outbound(recall=True)
     )
+
+
+def test_pictures_are_read_once_and_their_bytes_are_not_kept():
+    def body(count):
+        pictures = [
+            {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number}" + "A" * 2**20}}
+            for number in range(count)
+        ]
+        history = [one for picture in pictures for one in (MESSAGES[0], {"role": "user", "content": [picture]})]
+        return json.dumps({"model": "m", "messages": history}).encode()
+
+    reader, outbound = BodyReader(Chat(), estimate_tokens), Outbound({0: Edit(Cause.KEEP_LAST, "short")})
+    tracemalloc.start()
+    try:
+        first = reader.read(body(7)).conversation.items
+        again = reader.read(body(8)).conversation.items
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert again[:14] == first and len({item.key for item in again[1::2]}) == 8
+    assert kept < 2**20
+    assert seen(reader, body(8), outbound) == seen(BodyReader(Chat(), estimate_tokens), body(8), outbound)
+    assert seen(reader, body(8), outbound)[2].count(b"A" * 2**20) == 8

@@ -15,10 +15,12 @@ from tests.support.offline import Offline
 from tests.support.tasks import do_task
 from tests.support.upstream import Raw, Upstream
 from tests.support.wire import Say
+from trimtab.adapters.store.database import StoreError
 from trimtab.policies.conversation import Kind
 from trimtab.policies.markers import RECALL_TOOL, ref_of, refs_in, resolve
 from trimtab.policies.pipeline import SUMMARY_NOTE
 from trimtab.policies.recall.tool import Archive
+from trimtab.proxy.upstream import UpstreamClient
 
 CAPTURES = Path(__file__).parents[4] / "shared" / "captures"
 
@@ -337,3 +339,42 @@ def test_a_beta_can_widen_the_window(offline, upstream, betas, cut):
     agent.work(1, lines=15_000)
     agent.send()
     assert ("to fit" in upstream.last.text) == cut
+
+
+def test_a_decision_is_stored_before_it_is_sent_unless_it_changes_nothing(agent, upstream, monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.gateway.planning.CROWDED_SECONDS", 0)
+    store, order = agent.gateway.services.decisions, []
+    save, opened = store.save, UpstreamClient.open
+
+    def open_noted(*arguments):
+        order.append("sent")
+        return opened(*arguments)
+
+    def save_noted(*arguments):
+        saved = save(*arguments)
+        order.append("stored")
+        return saved
+
+    monkeypatch.setattr(UpstreamClient, "open", open_noted)
+    monkeypatch.setattr(store, "save", save_noted)
+    agent.work(2)
+    order.clear()
+    agent.send(Say(calls=[("shell", {"command": "make"})]))
+    assert order == ["sent", "stored"], "by the time that the client has its reply"
+    order.clear()
+    agent.results("warning: unused value\n" * 200).send()
+    assert order == ["stored", "sent"] and upstream.last.text.count("unused value") < 10
+
+
+def test_a_store_that_fails_after_the_send_costs_neither_the_reply_nor_the_prefix(agent, upstream, monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.gateway.planning.CROWDED_SECONDS", 0)
+    agent.work_until_rewritten()
+    rewritten, rows = upstream.last, len(upstream.received)
+
+    def full(*arguments):
+        raise StoreError("the disk is full")
+
+    monkeypatch.setattr(agent.gateway.services.decisions, "save", full)
+    agent.work(2)
+    assert upstream.last.extends(rewritten)
+    assert [row.fail_opens for row in agent.gateway.rows(rows + 2)[rows:]] == [1, 1]
