@@ -36,7 +36,11 @@ def reduce_new_results(sheet: Worksheet) -> None:
         else:
             edits = _reduce_all(conversation, decision, inputs, dict.fromkeys(results, False))
     decision.edits |= edits
-    for at, first in first_reads(items, new).items():
+    put_back_first_reads(items, decision, inputs, new)
+
+
+def put_back_first_reads(items: Sequence[Item], decision: Decision, inputs: Inputs, span: range) -> None:
+    for at, first in first_reads(items, span).items():
         if items[first].text and not items[at].pinned and not is_whole(decision.edits.get(first)):
             decision.edits[at] = _put_back(items, first, at, inputs)
 
@@ -56,14 +60,14 @@ def index_results(sheet: Worksheet) -> None:
         Pointable(items, sheet.decision, {}, range(len(items), len(items)), options.reach_tokens).index()
 
 
-def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs) -> None:
-    """Makes anew each edit that points into something omitted. The cache is already broken in front of it."""
+def mend_pointers(conversation: Conversation, decision: Decision, inputs: Inputs, doubted: range = range(0)) -> None:
+    """Makes anew each edit that points into something omitted, or is `doubted`. The cache is broken in front of it."""
     pointing = sorted(at for at, edit in decision.edits.items() if edit.sources)
     stale: dict[int, bool] = {}
     for at in pointing:
         edit = decision.edits[at]
         # A source that is made anew may no longer show the same lines.
-        if any(source in stale or not is_whole(decision.edits.get(source)) for source in edit.sources):
+        if at in doubted or any(one in stale or not is_whole(decision.edits.get(one)) for one in edit.sources):
             stale[at] = edit.omits
     edits = _reduce_all(conversation, decision, inputs, stale)
     for at in stale:

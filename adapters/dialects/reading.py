@@ -194,7 +194,8 @@ class BodyReader:
         if (element := self._young.get(key)) is None:
             element = self._old.pop(key, None) or replace(self._parse(raw, after_calls), raw=b"")
             self._young[key] = element
-            self._young_bytes += sum(len(item.text) for item in element.items) + ELEMENT_OVERHEAD_BYTES
+            kept = len(element.tools) + sum(len(item.text) for item in element.items)
+            self._young_bytes += kept + ELEMENT_OVERHEAD_BYTES
         return replace(element, raw=raw)
 
     def items_of(self, message: Json) -> tuple[Item, ...]:

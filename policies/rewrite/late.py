@@ -1,6 +1,7 @@
 """Taking up a rewrite that was worked out too late for its own request."""
 
 from trimtab.policies.decision import Cause, Decision
+from trimtab.policies.new_results import mend_pointers, put_back_first_reads
 from trimtab.policies.rewrite.history import History
 from trimtab.policies.rewrite.review import settle
 from trimtab.policies.thinking import price_of_losing_thinking
@@ -28,18 +29,23 @@ def take_up_late_rewrite(sheet: Worksheet) -> None:
     }
     decision.folds, decision.revisit, decision.regrets = made.folds, made.revisit, made.regrets
     decision.reviewed, decision.spaces, decision.remembered = made.reviewed, made.spaces, made.remembered
+    # The results that have come since were reduced behind a history that still had everything.
+    later = range(made.length, conversation.length)
+    mend_pointers(conversation, decision, sheet.inputs, later)
+    put_back_first_reads(items, decision, sheet.inputs, later)
     start = settle(sheet, History(items, decision), start, max(start, 0))
     sheet.rewrite = Rewrite(late.rewrite.reason, start, size - sum(decision.sizes(items)), late.rewrite.rent, price)
     sheet.took_up_late = True
 
 
 def _still_applies(late: LateRewrite, decision: Decision) -> bool:
-    """No other rewrite has come between."""
+    """No rewrite has come between, and taking this one up will count as one."""
+    old, end = late.base.length, late.decision.length
 
-    def omitted(one: Decision) -> set[int]:
-        return {at for at, edit in one.edits.items() if edit.omits and at < late.decision.length}
+    def rewritten(one: Decision) -> object:
+        return one.folds, {at: edit for at, edit in one.edits.items() if at < (end if edit.omits else old)}
 
-    return decision.folds == late.base.folds and omitted(decision) == omitted(late.base)
+    return rewritten(decision) == rewritten(late.base) != rewritten(late.decision)
 
 
 def _price_if_it_pays(sheet: Worksheet, history: History, rewrite: Rewrite, start: int) -> float | None:

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from trimtab.policies.conversation import Conversation
 from trimtab.policies.decision import Decision
-from trimtab.policies.mode import Mode
-from trimtab.policies.worksheet import LateRewrite
+from trimtab.policies.worksheet import Inputs, LateRewrite
 from trimtab.proxy.gateway.flight import Plan
 
 KEPT_REWRITES = 8
@@ -19,7 +19,7 @@ class Overdue:
 
     def __init__(self) -> None:
         self._working: list[tuple[int, bytes, float]] = []  # a history's length and link, and when its plan is due
-        self._rewrites: deque[tuple[bytes, Mode, LateRewrite]] = deque(maxlen=KEPT_REWRITES)  # the newest first
+        self._rewrites: deque[tuple[bytes, object, LateRewrite]] = deque(maxlen=KEPT_REWRITES)  # the newest first
         self._lock = threading.Lock()
 
     @contextmanager
@@ -40,16 +40,21 @@ class Overdue:
         if rewrite := plan.outcome.rewrite:
             late = LateRewrite(base, plan.outcome.decision, rewrite)
             with self._lock:
-                self._rewrites.appendleft((plan.links[-1], plan.inputs.mode, late))
+                self._rewrites.appendleft((plan.links[-1], _terms(plan.conversation, plan.inputs), late))
 
-    def rewrite_for(self, links: Sequence[bytes], mode: Mode) -> LateRewrite | None:
+    def rewrite_for(self, links: Sequence[bytes], conversation: Conversation, inputs: Inputs) -> LateRewrite | None:
         with self._lock:
             found = (
                 late
-                for link, made_in, late in self._rewrites
-                if _extends(links, late.decision.length, link) and made_in == mode
+                for link, terms, late in self._rewrites
+                if _extends(links, late.decision.length, link) and terms == _terms(conversation, inputs)
             )
             return next(found, None)
+
+
+def _terms(conversation: Conversation, inputs: Inputs) -> object:
+    """A rewrite is fitted to one model, and holds the memories that one thread or login may see."""
+    return inputs.mode, conversation.model, inputs.memory
 
 
 def _extends(links: Sequence[bytes], length: int, link: bytes) -> bool:

@@ -101,14 +101,16 @@ class Planner:
         if not flight.crowded:
             self._preparer.start(plan)
 
-    def save_sent(self, flight: Flight, plan: Plan) -> None:
-        """Blocks."""
-        with flight.fail_open("store"), self._writes.unless_cooling():
-            self._save(plan, plan.unsaved_since)
+    def save_sent(self, plan: Plan) -> StoredDecision | None:
+        """Blocks. None if another request has decided on this history meanwhile."""
+        with self._writes.unless_cooling():
+            return self._save(plan, plan.unsaved_since)
 
     async def _result(self, work: Future[Attempt], deadline: float) -> Attempt:
+        # A plan that waits for a database server leaves the interpreter to the event loop.
+        waits = self._slow_plans < POLICY_THREADS // 2 and not self._services.configuration.settings.database
         with suppress(TimeoutError):
-            work.exception(min(QUICK_SECONDS, deadline) if self._slow_plans < POLICY_THREADS // 2 else 0)
+            work.exception(min(QUICK_SECONDS, deadline) if waits else 0)
         if work.done():
             return work.result()
         self._slow_plans += 1
@@ -221,7 +223,7 @@ class Planner:
         inputs = dataclasses.replace(
             inputs,
             pauses=services.pauses.of(parsed.pause_key) if parsed.rules.long_lifetime else inputs.pauses,
-            late=self._overdue.rewrite_for(links, inputs.mode),
+            late=self._overdue.rewrite_for(links, conversation, inputs),
             calm=stored is not None and self._preparer.is_calm(links, stored, inputs.mode),
         )
         if before and (whole := _whole_if_needed(conversation, before, inputs)):

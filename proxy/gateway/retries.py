@@ -90,6 +90,7 @@ class Sender:
         if plan and plan.inputs.warms and not flight.reply:
             flight.sent = headers, attempt.body
         response = await self._open(flight, attempt, headers)
+        attempt = dataclasses.replace(attempt, plan=flight.plan)
         if response.status_code in (*REFUSALS, TEMPLATE_FAILURE):
             return Answer(attempt, response, response.status_code, await response.aread())
         if response.is_success and plan and plan.inputs.mode.eviction.on_overflow:
@@ -101,11 +102,11 @@ class Sender:
         return Answer(attempt, response, response.status_code)
 
     async def _open(self, flight: Flight, attempt: Attempt, headers: RawHeaders) -> httpx2.Response:
-        """What a plan has left to do is done while the upstream answers. Its decision is stored on return."""
+        """What a plan has left to do is done while the upstream answers. `flight.plan` says how that went."""
         plan = attempt.plan if attempt.plan and attempt.reason not in AFTER_PLANNED else None
         loop, save = asyncio.get_running_loop(), None
         if plan and plan.unsaved_since:
-            save = cache(partial(loop.run_in_executor, None, self._planner.save_sent, flight, plan))
+            save = cache(partial(loop.run_in_executor, None, self._planner.save_sent, plan))
 
         def sent() -> None:
             if save:
@@ -116,8 +117,12 @@ class Sender:
         try:
             flight.response = await self._upstream.open("POST", flight.target.url, headers, attempt.body, sent)
         finally:
-            if save:
-                await save()
+            if plan and save:
+                # No later decision may be stored as its difference from one that is not there.
+                flight.plan = dataclasses.replace(plan, stored=None, unsaved_since=None)
+                with flight.fail_open("store"):
+                    async with asyncio.timeout(self._services.configuration.settings.deadline):
+                        flight.plan = dataclasses.replace(flight.plan, stored=await save())
         return flight.response
 
     async def _next_attempt(self, flight: Flight, answer: Answer) -> Attempt | None:
@@ -172,7 +177,7 @@ class Sender:
             case Reason.SHRUNK if answer.status in REFUSALS:
                 # The shrunk prompt is no prefix to keep, and the first error starts the client's own compaction.
                 flight.plan = plan
-                if plan.stored and last.plan and last.plan.stored:
+                if not plan.outcome.whole and last.plan and last.plan.stored:
                     await self._store(flight, plan, plan.outcome.decision, last.plan.stored)
                 return refused.response
             case Reason.ORIGINAL_AFTER_RECALL if not taken:

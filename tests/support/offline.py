@@ -2,8 +2,10 @@
 
 import json
 import math
+import time
 
 import httpx2
+import pytest
 from starlette.datastructures import Headers
 
 from tests.support.gateway import EAGER, OFFLINE
@@ -27,6 +29,7 @@ class Offline:
         self.http = self
         self.now = 1_800_000_000.0
         self.flights = []
+        self.misses_deadline = False  # for the next request
 
     @property
     def outcome(self):
@@ -42,9 +45,13 @@ class Offline:
         target = Target(Address(None, path, "", dialect), self.upstream.url)
         mode = headers.get("x-trimtab-mode", self.services.configuration.mode)
         flight = Flight(target, Headers(headers), body, mode, self.services.metrics, time=self.now)
-        attempt = self.planner.plan_now(flight, math.inf)
+        late, self.misses_deadline = self.misses_deadline, False
+        if late:
+            with pytest.raises(TimeoutError):
+                self.planner.plan_now(flight, time.monotonic())
+        attempt = self.planner.plan_now(flight, None if late else math.inf)
         if attempt.plan and attempt.plan.unsaved_since:
-            self.planner.save_sent(flight, attempt.plan)
+            self.planner.save_sent(attempt.plan)
         assert not flight.failures
         flight.plan = attempt.plan
         self.flights.append(flight)

@@ -7,6 +7,7 @@ import pytest
 from tests.support.agent import output
 from trimtab.adapters.dialects.chat import Chat
 from trimtab.adapters.dialects.reading import BodyReader
+from trimtab.adapters.dialects.responses import Responses
 from trimtab.adapters.dialects.writing import write
 from trimtab.policies.conversation import estimate_tokens
 from trimtab.policies.decision import Cause, Edit, Outbound
@@ -71,3 +72,17 @@ def test_pictures_are_read_once_and_their_bytes_are_not_kept():
     assert kept < 2**20
     assert seen(reader, body(8), outbound) == seen(BodyReader(Chat(), estimate_tokens), body(8), outbound)
     assert seen(reader, body(8), outbound)[2].count(b"A" * 2**20) == 8
+
+
+def test_large_declarations_of_tools_do_not_pile_up():
+    reader = BodyReader(Responses(), estimate_tokens)
+    tracemalloc.start()
+    try:
+        for number in range(100):
+            tools = [{"type": "function", "name": f"tool_{number}", "description": "word " * 2**15}]
+            history = [MESSAGES[1], {"type": "additional_tools", "role": "developer", "tools": tools}]
+            reader.read(json.dumps({"model": "m", "input": history}).encode())
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 8 * 2**20

@@ -215,6 +215,22 @@ def test_what_one_thread_recalled_is_not_replayed_to_another_with_the_same_histo
     assert FACT not in upstream.last.text
 
 
+@pytest.mark.parametrize(("thread", "shown"), [("one", True), ("two", False)])
+def test_a_late_rewrite_shows_its_memories_to_no_other_thread(offline, upstream, thread, shown):
+    gateway = offline(mode="aggressive", keep={"least_saving": 6_000})
+    teach(agent_of(gateway, upstream, thread_id="one"))
+    agent = agent_of(gateway, upstream, thread_id="one")
+    assert remembers(agent)
+    agent.user("Go on.")
+    for _ in range(30):
+        gateway.misses_deadline = True
+        agent.work(1)
+    agent.headers["thread-id"] = thread
+    agent.send()
+    assert gateway.outcome.rewrite and gateway.outcome.took_up_late == shown
+    assert (FACT in upstream.last.text) == shown
+
+
 def test_callers_that_differ_in_an_unlisted_key_header_have_their_own_memory(offline, upstream):
     gateway = offline(mode="aggressive")
     ada = {"x_trimtab_user": "ada", "ocp_apim_subscription_key": "first"}

@@ -1,12 +1,14 @@
 import threading
+from functools import partial
 
 import pytest
 
-from tests.support.agent import BOUND, Agent
+from tests.support.agent import BOUND, Agent, output
 from tests.support.gateway import eventually
 from tests.support.wire import Say
 from trimtab.policies.markers import RECALL_TOOL
 from trimtab.policies.rewrite import review
+from trimtab.proxy.gateway.flight import Flight
 from trimtab.proxy.gateway.overdue import Overdue
 
 
@@ -108,3 +110,49 @@ def test_another_conversation_is_planned_meanwhile(agent, upstream, slow):
     other.results("warning: unused value\n" * 200).send()
     assert upstream.last.text.count("unused value") < 10
     slow.finish()
+
+
+def run(agent, **results):
+    agent.send(Say(calls=[("shell", {"command": f"cat {name}"}) for name in results]))
+    return agent.results(*results.values())
+
+
+@pytest.fixture
+def overflowing(offline, upstream):
+    """Its next request does not fit, and misses the deadline. It ends with one file under two names."""
+    gateway = offline(keep={"patience": 1_000}, models={"gpt-5.4-mini": {"window": 30_000}})
+    agent = run(Agent(gateway, upstream, "chat").user("Go."), first=output(9_000))
+    agent.work(13)
+    run(agent, file=output(9_001, 400), copy=output(9_001, 400))
+    gateway.misses_deadline = True
+    return agent
+
+
+def test_a_file_that_the_agent_has_pointed_to_meanwhile_is_not_lost(overflowing, upstream):
+    run(overflowing, first="File unchanged since last read.").send()
+    assert overflowing.gateway.outcome.took_up_late
+    assert upstream.last.text.count(output(9_000)) == 1 and upstream.last.blocks[-1][1] == output(9_000)
+
+
+def test_no_pointer_leads_to_lines_that_the_late_rewrite_took_away(overflowing, upstream):
+    run(overflowing, third=output(9_001, 400)).send()
+    assert overflowing.gateway.outcome.took_up_late
+    *_, copy, third = (text for kind, text, _ in upstream.last.blocks if kind == "result")
+    assert "cat file" in copy and "cat file" in third and "cat copy" not in third
+
+
+def test_a_model_with_a_larger_window_is_spared_the_late_rewrite(overflowing):
+    run(overflowing, other="Nothing.").send(model="gpt-5.4")
+    assert not overflowing.gateway.outcome.took_up_late
+
+
+def test_a_late_plan_that_omits_nothing_is_not_taken_up_again_and_again(offline, upstream, monkeypatch):
+    gateway = offline(keep={"patience": 1_000})
+    agent = Agent(gateway, upstream, "messages", **BOUND["messages"]).user("Go.")
+    agent.work(3, thinking="Hm.")
+    gateway.misses_deadline = True
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.support.offline.Flight", partial(Flight, thinking_refused=True))
+        agent.work(1, thinking="Hm.")
+    agent.work(3, thinking="Hm.")
+    assert len(gateway.rewrites) == 1 and upstream.last.extends(upstream.received[-3])

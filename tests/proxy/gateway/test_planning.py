@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+import threading
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.support.agent import BOUND, MODELS, Agent, output
 from tests.support.gateway import EAGER_VARIABLES, GatewayProcess
 from tests.support.offline import Offline
 from tests.support.tasks import do_task
-from tests.support.upstream import Raw, Upstream
+from tests.support.upstream import Raw, Upstream, error
 from tests.support.wire import Say
 from trimtab.adapters.store.database import StoreError
 from trimtab.policies.conversation import Kind
@@ -378,3 +379,31 @@ def test_a_store_that_fails_after_the_send_costs_neither_the_reply_nor_the_prefi
     agent.work(2)
     assert upstream.last.extends(rewritten)
     assert [row.fail_opens for row in agent.gateway.rows(rows + 2)[rows:]] == [1, 1]
+
+
+def test_a_store_that_hangs_after_the_send_does_not_hold_the_reply(start, upstream, monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.gateway.planning.CROWDED_SECONDS", 0)
+    agent, replied, waits = Agent(start(deadline=0.5), upstream, "chat").user("Go."), threading.Event(), []
+    agent.work(2)
+    monkeypatch.setattr(agent.gateway.services.decisions, "save", lambda *arguments: waits.append(replied.wait(10)))
+    agent.send()
+    assert not waits
+    replied.set()
+
+
+def test_a_refusal_is_stored_readably_after_a_decision_that_was_lost(start, upstream, monkeypatch):
+    monkeypatch.setattr("trimtab.proxy.gateway.planning.CROWDED_SECONDS", 0)
+    monkeypatch.setattr("trimtab.adapters.store.cooldown.COOLDOWN_SECONDS", 0)
+    agent = Agent(start(), upstream, "chat").user("Go.")
+    agent.work_until_rewritten()
+    store = agent.gateway.services.decisions
+
+    def fail_once(*arguments):
+        del store.save
+        raise StoreError("the database is locked")
+
+    store.save = fail_once
+    agent.send(error(400, "No."), Say("Done."))
+    agent.gateway = start()
+    agent.user("Next.").send()
+    assert upstream.last.extends(upstream.received[-2]) and "[trimtab omitted" not in upstream.last.text
