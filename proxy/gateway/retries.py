@@ -106,7 +106,7 @@ class Sender:
         plan = attempt.plan if attempt.plan and attempt.reason not in AFTER_PLANNED else None
         loop, save = asyncio.get_running_loop(), None
         if plan and plan.unsaved_since:
-            save = cache(partial(loop.run_in_executor, None, self._planner.save_sent, plan))
+            save = cache(partial(loop.run_in_executor, None, self._planner.decider.save_sent, plan))
 
         def sent() -> None:
             if save:

@@ -51,7 +51,7 @@ class Offline:
                 self.planner.plan_now(flight, time.monotonic())
         attempt = self.planner.plan_now(flight, None if late else math.inf)
         if attempt.plan and attempt.plan.unsaved_since:
-            self.planner.save_sent(attempt.plan)
+            self.planner.decider.save_sent(attempt.plan)
         assert not flight.failures
         flight.plan = attempt.plan
         self.flights.append(flight)
