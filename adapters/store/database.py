@@ -78,8 +78,13 @@ class Database:
         """A transaction on the driver's own cursor."""
         self._open()
         with self._store_errors(), closing(self.engine.raw_connection()) as connection:
-            yield connection.cursor()
-            connection.commit()
+            try:
+                yield connection.cursor()
+                connection.commit()
+            except self.engine.dialect.loaded_dbapi.Error as error:
+                if self.engine.dialect.is_disconnect(error, connection, None):
+                    connection.invalidate()  # or the pool would try to roll back, and log a traceback
+                raise
 
     def insert(self, table: sql.Table) -> "sqlite.Insert | postgresql.Insert":
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""

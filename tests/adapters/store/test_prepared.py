@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import sqlalchemy as sql
 
@@ -36,3 +38,15 @@ def test_the_drivers_own_error_is_a_store_error_and_leaves_no_transaction_open(d
     other = Database(tmp_path)
     assert Prepared(other, draws.insert()).insert(row(2))
     other.close()
+
+
+@pytest.mark.skipif("TEST_POSTGRES_URL" not in os.environ, reason="TEST_POSTGRES_URL names no server")
+def test_a_connection_that_is_cut_is_one_store_error_and_no_traceback(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(Database, "migrate", lambda self: None)
+    database = Database(tmp_path, os.environ["TEST_POSTGRES_URL"])
+    with pytest.raises(StoreError, match="terminating"), database.cursor() as cursor:
+        cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    with database.cursor() as cursor:
+        cursor.execute("SELECT 1")
+        assert cursor.fetchall() == [(1,)] and not caplog.records
+    database.close()
