@@ -5,10 +5,15 @@ Run it once for each release that changes what is stored. A file that exists is 
 
 import sys
 
-from scripts.state_fixture import installs, plain, with_models
+from scripts.state_fixture import accounts, installs, plain, with_models
 from tests.support.released import FIXTURES
 
-PARTS = {"expected.json.gz": plain.make, "with_models.tar.xz": with_models.make, "installs.json": installs.make}
+PARTS = {
+    "expected.json.gz": plain.make,
+    "with_models.tar.xz": with_models.make,
+    "installs.json": installs.make,
+    "accounts.tar.xz": accounts.make,
+}
 
 
 def main(name):

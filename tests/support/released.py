@@ -7,6 +7,8 @@ import hashlib
 import json
 from pathlib import Path
 
+from trimtab.proxy.identity import identify
+
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "state"
 HOME = "<HOME>"
 EMBEDDING_MODEL = "scripted"
@@ -42,3 +44,15 @@ def write_files(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
+
+
+def accounts_of(services):
+    with services.database.transaction() as connection:
+        exits = connection.exec_driver_sql("SELECT run_id, exit_code FROM runs ORDER BY id").all()
+    rows = list(services.ledger.rows())
+    caller = identify(OWNER, services.configuration.settings)
+    return {
+        "rows": [[row.run_id, row.user, row.arm, row.cost, row.direct_cost, row.paid_read] for row in rows],
+        "exits": list(map(list, exits)),
+        "ended": services.pauses.of(f"{caller.key} 300.0").ends,
+    }

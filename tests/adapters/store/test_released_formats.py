@@ -14,7 +14,17 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.memory import ModelServer
-from tests.support.released import FIXTURES, HOME, OWNER, SYNONYMS, embedder_name, files_in, with_models, write_files
+from tests.support.released import (
+    FIXTURES,
+    HOME,
+    OWNER,
+    SYNONYMS,
+    accounts_of,
+    embedder_name,
+    files_in,
+    with_models,
+    write_files,
+)
 from tests.support.upstream import Upstream, error
 from tests.support.wire import Say
 from trimtab.adapters.store.database import FILE_NAME
@@ -154,3 +164,16 @@ def test_the_ledger_and_the_access_keys_are_there(released):
     assert totals.spent.dollars == pytest.approx(ledger["dollars"])
     (key,) = Keys(gateway.services.database).all()
     assert key.hash == hash_of(expected["key"].encode())
+
+
+@pytest.mark.parametrize("file", sorted(FIXTURES.glob("*/accounts.tar.xz")), ids=lambda file: file.parent.name)
+def test_a_trial_goes_on_with_its_arms_and_accounts(file, tmp_path, start, upstream):
+    with tarfile.open(file) as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    gateway = start(holdout=0.001, retention={"conversation_days": 100_000, "ledger_days": 100_000})
+    assert accounts_of(gateway.services) == expected["accounts"] and expected["accounts"]["ended"]
+    for count, run in enumerate(expected["runs"], len(expected["accounts"]["rows"]) + 1):
+        assert gateway.http.post(run["path"], json=run["body"], headers=run["headers"]).is_success
+        row = gateway.rows(count)[-1]
+        assert {name: getattr(row, name) for name in run["row"]} == run["row"] and not row.fail_opens
