@@ -13,8 +13,8 @@ from trimtab.policies.decision import Cause, Decision, Edit, Fold
 from trimtab.policies.markers import RECALL_TOOL, resolve
 from trimtab.policies.recall.tool import parsed_arguments
 from trimtab.policies.redaction import redact
+from trimtab.policies.redaction.colours import CODE
 from trimtab.policies.redaction.masking import Mask, secrets_of
-from trimtab.policies.reduction.content import without_colours
 from trimtab.policies.rewrite.tasks import Task
 from trimtab.policies.steps import call_of, split_turns
 from trimtab.policies.terms import excerpt
@@ -140,7 +140,7 @@ def task_notes(items: Sequence[Item], tasks: Sequence[Task]) -> Iterator[TaskNot
 def label_of(item: Item) -> str:
     """A result goes by the label of its call."""
     # A call's values are shown without the names that may mark them as secrets.
-    shown = Mask([item.text])(item.readable) if item.kind is Kind.CALL else redact(without_colours(item.text))
+    shown = Mask([item.text])(item.readable) if item.kind is Kind.CALL else redact(CODE.sub("", item.text))
     return excerpt(f"{item.name} {shown}", LINE_CHARACTERS)
 
 
@@ -168,4 +168,4 @@ def _left(items: Sequence[Item], decision: Decision, span: range) -> Iterator[tu
 
 
 def _line(text: str) -> str:
-    return excerpt(redact(without_colours(text)), LINE_CHARACTERS)
+    return excerpt(redact(CODE.sub("", text)), LINE_CHARACTERS)
