@@ -5,14 +5,16 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import uvicorn
 
-from trimtab.adapters.store.database import NewerSchemaError, StoreError
+from trimtab.adapters.store.database import Database, NewerSchemaError, StoreError
 from trimtab.proxy import allocator
 from trimtab.proxy.access import refuse_open_exposure
 from trimtab.proxy.app import create_app
@@ -42,6 +44,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     os.umask(0o077)
     with listen(settings) as listener:
         host, port = listener.getsockname()[:2]
+        _migrate_in_child(settings)
         services = open_services(settings, port)
         runner = build_server(services) if settings.workers == 1 else _supervisor(services)
         url = local_url(host, port)
@@ -104,6 +107,20 @@ def _prepare_process() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s trimtab: %(message)s")
     logger.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+
+
+def _migrate_in_child(settings: Settings) -> None:
+    """Alembic's modules would keep 11 MB for good. Whatever fails here is met again, and reported, by the parent."""
+    if sys.platform != "linux" or threading.active_count() > 1 or settings.database:
+        return
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        with closing(Database(settings.state_dir)) as database:
+            database.migrate()
+    finally:
+        os._exit(0)
 
 
 def _supervisor(services: Services) -> Supervisor:

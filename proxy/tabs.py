@@ -16,7 +16,7 @@ from trimtab.policies.accounts.threshold import Bounds
 from trimtab.policies.conversation import Item, digest
 from trimtab.proxy.gateway.flight import Parsed
 
-MOST_REMEMBERED = 4_000
+MOST_REMEMBERED = 1_000
 MOVED_ITEMS = 4  # that a client may put between its last results and the reply
 FARTHEST_ITEMS = 1_000
 _FAILED = b"failed"

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+from functools import partial
 from typing import Self
 
 from msgspec.structs import replace
@@ -34,7 +35,9 @@ class Recalls:
         self._room = limit - plan.outcome.sent_tokens if limit else PAGE_CHARACTERS * 10  # tokens
         declared = plan.outcome.outbound.recall
         reads_arguments = self._archive.has_stand_ins if declared else _guards_pointers(plan)
-        self.filter = CallFilter(self._intercepts, reads_arguments, declared, plan.outcome.keeps_note)
+        # No method of this object's, or the two would keep each other, and the request's body, until a collection.
+        intercepts = self._archive.intercepts if declared else partial(_copies_pointer, self._archive, reads_arguments)
+        self.filter = CallFilter(intercepts, reads_arguments, declared, plan.outcome.keeps_note)
         self._exchange = Exchange()
         self._shown: list[Item] = []  # the reply, as the client will send it back
         self._calls: list[Item] = []
@@ -122,14 +125,8 @@ class Recalls:
                 return plan.write(whole.outbound)
         return plan.continued(self._exchange.rounds, forbid_tools=self._exhausted)
 
-    def _intercepts(self, name: str, arguments: str) -> bool:
-        """Where the gateway has not declared the recall tool, one of that name is the client's own."""
-        if self.filter.declared:
-            return self._archive.intercepts(name, arguments)
-        return self.filter.reads_arguments and self._archive.copies_pointer(arguments)
-
     def _is_hidden(self, item: Item) -> bool:
-        return item.kind is Kind.CALL and self._intercepts(item.name, item.text)
+        return item.kind is Kind.CALL and self.filter.intercepts(item.name, item.text)
 
     def _verbatim(self, piece: Piece) -> Addition:
         item, message = piece
@@ -162,6 +159,11 @@ class Recalls:
         text = archive.answer(call.name, call.text, remembered) or "[empty]"
         self._room -= self._plan.inputs.count(text) + call.tokens
         return text
+
+
+def _copies_pointer(archive: Archive, guards: bool, name: str, arguments: str) -> bool:
+    """Where the gateway has not declared the recall tool, one of that name is the client's own."""
+    return guards and archive.copies_pointer(arguments)
 
 
 def _guards_pointers(plan: Plan) -> bool:

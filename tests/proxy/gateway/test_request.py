@@ -1,7 +1,9 @@
+import gc
 import gzip
 import json
 import socket
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -10,6 +12,7 @@ import zstandard
 
 from tests.support import wire
 from tests.support.agent import Agent
+from tests.support.gateway import eventually
 from tests.support.upstream import RESET, UNTIL_HANG_UP, Raw, Upstream, error
 from tests.support.wire import Say
 
@@ -286,3 +289,15 @@ def test_azures_paths_are_read_and_counted(gateway, upstream, dialect, path, fie
     assert gateway.http.post(path, json=body).status_code == 200
     (row,) = gateway.rows(1)
     assert (upstream.last.path, row.model, row.price, row.measured) == (path, "gpt-4o", 2.5, True)
+
+
+def test_a_request_is_freed_without_the_garbage_collector(agent, gateway, upstream):
+    flights = []
+    gateway.services.bookkeeper.observers.append(lambda flight, row: flights.append(weakref.ref(flight)))
+    gc.disable()
+    try:
+        agent.work_until_rewritten()
+        agent.post(stream=True)
+        eventually(lambda: len(flights) == len(upstream.received) and not any(flight() for flight in flights))
+    finally:
+        gc.enable()
