@@ -8,7 +8,7 @@ import sqlite3
 import tarfile
 import tomllib
 from contextlib import closing
-from itertools import takewhile
+from itertools import count, takewhile
 
 import pytest
 from click.testing import CliRunner
@@ -32,6 +32,12 @@ from trimtab.adapters.store.keys import Keys, hash_of
 from trimtab.policies.memory.spaces import EVERYONE, Scope
 from trimtab.proxy.cli import main
 from trimtab.proxy.identity import identify
+
+
+@pytest.fixture(autouse=True)
+def _unused_ids(monkeypatch):
+    """The scripted provider counts from 1 in each process, as it did when it made the stored replies."""
+    monkeypatch.setattr("tests.support.wire._serial", count(10**6))
 
 
 @pytest.fixture(params=sorted(FIXTURES.iterdir()), ids=lambda folder: folder.name)
@@ -173,7 +179,7 @@ def test_a_trial_goes_on_with_its_arms_and_accounts(file, tmp_path, start, upstr
     expected = json.loads((tmp_path / "expected.json").read_text())
     gateway = start(holdout=0.001, retention={"conversation_days": 100_000, "ledger_days": 100_000})
     assert accounts_of(gateway.services) == expected["accounts"] and expected["accounts"]["ended"]
-    for count, run in enumerate(expected["runs"], len(expected["accounts"]["rows"]) + 1):
+    for rows, run in enumerate(expected["runs"], len(expected["accounts"]["rows"]) + 1):
         assert gateway.http.post(run["path"], json=run["body"], headers=run["headers"]).is_success
-        row = gateway.rows(count)[-1]
+        row = gateway.rows(rows)[-1]
         assert {name: getattr(row, name) for name in run["row"]} == run["row"] and not row.fail_opens
