@@ -2,6 +2,7 @@ import gc
 import os
 import time
 from collections import Counter
+from itertools import count
 
 import pytest
 from hypothesis import settings
@@ -25,8 +26,8 @@ def pytest_collection_finish():
 def pytest_terminal_summary(terminalreporter):
     """pytest's own summary has a line for each place that skips."""
     reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
-    for reason, count in reasons.most_common():
-        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
+    for reason, times in reasons.most_common():
+        terminalreporter.write_line(f"{times} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,6 +50,12 @@ def _no_settings_of_the_machine(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("TRIMTAB_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def unused_ids(monkeypatch):
+    """The scripted provider counts from 1 in each process, as it did when it made the stored fixtures' replies."""
+    monkeypatch.setattr("tests.support.wire._serial", count(1_000_000))
 
 
 @pytest.fixture

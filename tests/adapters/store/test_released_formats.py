@@ -8,7 +8,7 @@ import sqlite3
 import tarfile
 import tomllib
 from contextlib import closing
-from itertools import count, takewhile
+from itertools import takewhile
 
 import pytest
 from click.testing import CliRunner
@@ -33,11 +33,7 @@ from trimtab.policies.memory.spaces import EVERYONE, Scope
 from trimtab.proxy.cli import main
 from trimtab.proxy.identity import identify
 
-
-@pytest.fixture(autouse=True)
-def _unused_ids(monkeypatch):
-    """The scripted provider counts from 1 in each process, as it did when it made the stored replies."""
-    monkeypatch.setattr("tests.support.wire._serial", count(10**6))
+pytestmark = pytest.mark.usefixtures("unused_ids")
 
 
 @pytest.fixture(params=sorted(FIXTURES.iterdir()), ids=lambda folder: folder.name)

@@ -1,6 +1,5 @@
 import gzip
 import json
-from itertools import count
 
 import pytest
 
@@ -109,9 +108,8 @@ def test_a_summary_keeps_no_dead_ref(patient, upstream, dialect, keeps_messages)
 @pytest.mark.parametrize("limit", [None, 8_000])
 @pytest.mark.parametrize("number", range(3), ids=wire.DIALECTS)
 def test_a_conversation_that_the_release_edited_keeps_its_prefix_until_a_valid_rewrite(
-    patient, upstream, tmp_path, monkeypatch, number, limit
+    patient, upstream, tmp_path, unused_ids, number, limit
 ):
-    monkeypatch.setattr(wire, "_serial", count(1_000_000))  # or new ids could repeat the stored ones
     (tmp_path / "state").mkdir()
     database, held = (FIXTURES / "0.1.0" / f"{name}.gz" for name in (FILE_NAME, "expected.json"))
     (tmp_path / "state" / FILE_NAME).write_bytes(gzip.decompress(database.read_bytes()))
